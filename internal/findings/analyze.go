@@ -1,0 +1,139 @@
+package findings
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/proxy"
+)
+
+// Verdict is what the webhook said.
+type Verdict string
+
+// The verdicts.
+const (
+	Allowed   Verdict = "allowed"
+	Patched   Verdict = "patched"
+	Denied    Verdict = "denied"
+	Converted Verdict = "converted"
+	Failed    Verdict = "failed"
+)
+
+// Outcome is what the API server does with the request because of the answer.
+type Outcome string
+
+// The outcomes.
+const (
+	Accept Outcome = "accept"
+	Deny   Outcome = "deny"
+	Fail   Outcome = "fail"
+	// Ignore is a failed call under failurePolicy: Ignore.
+	Ignore Outcome = "ignore"
+)
+
+// Report is all that one call shows.
+type Report struct {
+	Review  *Review
+	Verdict Verdict
+	Outcome Outcome
+	// Message is the denial's message, or the converter's.
+	Message  string
+	Warnings []string
+	Findings []Finding
+	// Patch is the decoded patch, and Patched the object with it applied.
+	Patch, Patched json.RawMessage
+	// ConvertedObjects are the results of a conversion.
+	ConvertedObjects []json.RawMessage
+}
+
+// Analyzer explains calls. It remembers a few, to compare them. It may be used
+// concurrently.
+type Analyzer struct {
+	reviews runtime.Decoder
+
+	mu           sync.Mutex
+	recent       []pastCall
+	converts     map[string]bool // the kinds and versions that have converted well
+	certificates map[string]bool // the serving certificates that have been judged
+	soundPatches map[soundPatch]bool
+}
+
+// NewAnalyzer returns an analyzer that has seen no call.
+func NewAnalyzer() *Analyzer {
+	return &Analyzer{
+		reviews:  reviewDecoder(),
+		converts: map[string]bool{}, certificates: map[string]bool{}, soundPatches: map[soundPatch]bool{},
+	}
+}
+
+// call is one analysis in progress.
+type call struct {
+	*Analyzer
+	*proxy.Exchange
+	Report
+}
+
+// Analyze explains one call.
+func (a *Analyzer) Analyze(ex *proxy.Exchange) Report {
+	c := &call{Analyzer: a, Exchange: ex}
+	var err error
+	if c.Review, err = ParseReview(ex.Request.Body); err != nil {
+		c.Review = &Review{} // the answer can still be judged
+	}
+	switch {
+	case ex.Failure != nil:
+		c.fail(Explain(ex))
+	case ex.Response.Status < 200 || ex.Response.Status > 206:
+		c.fail(c.httpError())
+	case ex.Hook.Type == proxy.Conversion:
+		c.judgeConversion()
+	default:
+		c.judgeAdmission()
+	}
+	if ex.Hook.Type == proxy.Conversion {
+		c.explainConversion()
+	} else {
+		c.explainAdmission()
+	}
+	c.explainServer()
+	if c.Outcome == Ignore {
+		c.add(New(Warning, IgnoreHidesFailure, "failurePolicy is Ignore, so the request went on without this webhook and kubectl showed no error").
+			Try("fix the failure above; use failurePolicy: Fail while you develop"))
+	}
+	return c.Report
+}
+
+// add leaves out a finding that says nothing new.
+func (c *call) add(f Finding) {
+	if !slices.Contains(c.Findings, f) {
+		c.Findings = append(c.Findings, f)
+	}
+}
+
+// quote returns the start of a body or a patch. A Secret's may hold new values,
+// encoded in ways that redaction would miss.
+func (c *call) quote(data []byte) string {
+	if c.Review.IsSecret() && (bytes.Contains(data, []byte("patch")) || !bytes.Equal(data, c.Response.Body)) {
+		return "(not shown for a Secret)"
+	}
+	return words.Cut(string(bytes.TrimSpace(data)), 300)
+}
+
+// fail records a failed call, to which failurePolicy applies.
+func (c *call) fail(f Finding) {
+	c.reject(f)
+	if c.Hook.FailurePolicy == "Ignore" {
+		c.Outcome = Ignore
+	}
+}
+
+// reject records an answer that fails the request under any failurePolicy.
+func (c *call) reject(f Finding) {
+	c.Verdict, c.Outcome = Failed, Fail
+	c.add(f)
+}

@@ -1,0 +1,167 @@
+package findings
+
+import (
+	"crypto/x509"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/proxy"
+)
+
+// Explain says why a call has no answer. It reads none of the request, so it
+// is quick enough for the reply to the API server.
+func Explain(ex *proxy.Exchange) Finding {
+	at, detail := ex.Address, ex.Failure.Detail
+	switch ex.Failure.Kind {
+	case proxy.NotListening:
+		if ex.Hook.Tapped {
+			return New(Error, BackendNotReady, "%s", detail).Try("run whdev doctor %s", ex.Hook.Configuration)
+		}
+		waited := ""
+		if ex.Held > 100*time.Millisecond {
+			waited = " (the call was held for " + words.Duration(ex.Held) + ")"
+		}
+		return New(Error, BackendNotReady, "nothing is listening on %s%s", at, waited).
+			Try("start the webhook, or give its address with --to")
+	case proxy.StillHeld:
+		return New(Error, BackendNotReady, "the call was held for %s, as long as it could wait, and the webhook %s", words.Duration(ex.Held), detail).
+			Try("if the webhook takes longer to start than a call may wait, raise the timeout with --timeout, and build apart with --build")
+	case proxy.NotTLS:
+		return New(Error, HTTPToHTTPS, "--to says https, but %s speaks plain HTTP", at).
+			Try("leave the scheme out of --to; in a cluster the webhook must serve TLS")
+	case proxy.OnlyTLS:
+		return New(Error, HTTPToHTTPS, "--to says http, but %s speaks TLS", at).Try("leave the scheme out of --to")
+	case proxy.BadHandshake:
+		return handshakeFailure(at, detail)
+	case proxy.Closed:
+		return withTrace(ex, New(Error, HandlerPanic, "the webhook got the request and closed the connection without an answer, as a panic in the handler does"))
+	case proxy.Died:
+		return withTrace(ex, New(Error, ProcessDied, "the webhook's process went away during the call (%s)", detail))
+	case proxy.Stopped:
+		return New(Error, ShutdownRace, "the webhook was shut down while it had this call (%s)", detail).
+			Try("on SIGTERM, stop listening and let the calls in progress finish, as http.Server.Shutdown does")
+	case proxy.TooSlow:
+		return New(Error, SlowHandler, "the webhook had not answered after %s, and the API server waits %s", words.Duration(ex.Held+ex.Took), ex.Request.Timeout()).
+			Try("at a breakpoint, carry on: --timeout allows up to 30s, and whdev replay has no deadline; otherwise find what the handler waits for")
+	case proxy.TooLarge:
+		return New(Error, HTTPErrorNotReview, "%s", detail).Try("answer with the patch alone")
+	case proxy.InjectedFault:
+		return New(Warning, AnswerAltered, "%s", detail).Try("turn the fault off to reach the webhook again")
+	default:
+		return withTrace(ex, New(Error, HTTPErrorNotReview, "the answer from %s is not a whole HTTP response: %s", at, detail).
+			Try("check that --to names the webhook's own port, and that Content-Length is the body's size in bytes"))
+	}
+}
+
+func handshakeFailure(at, detail string) Finding {
+	f := New(Error, CACertMismatch, "the TLS handshake with %s failed: %s", at, detail)
+	switch {
+	case strings.Contains(detail, "expired"):
+		f.Code = CertExpired
+	case strings.Contains(detail, "valid for"), strings.Contains(detail, "IP SANs"):
+		f.Code = CertWrongName
+	case strings.Contains(detail, "certificate required"):
+		return f.Try("turn off client certificates locally: the API server sends none by default")
+	}
+	return f.Try("serve TLS 1.2 or later with the pair from whdev certs (--host adds a name); for plain HTTP on another machine, write --to http://%s", at)
+}
+
+// ExplainLate says how a call ended that had missed its deadline.
+func ExplainLate(late *proxy.Exchange) Finding {
+	over := words.Duration(max(late.Request.Waited+late.Held+late.Took+late.Link-late.Request.Timeout(), 0))
+	if late.Failure != nil {
+		return New(Error, SlowHandler, "the webhook never answered: the call ended after %s", words.Duration(late.Took)).
+			Try("find what the handler waits for")
+	}
+	how := "the answer came after " + words.Duration(late.Took) + ", " + over + " too late"
+	if over == words.Duration(0) {
+		how = "the answer came after " + words.Duration(late.Took) + ", too near the deadline to get back in time"
+	}
+	if late.Took > 30*time.Second {
+		return New(Error, SlowHandler, "%s, as after a stop at a breakpoint", how).Try("debug with whdev replay, which has no deadline")
+	}
+	return New(Error, SlowHandler, "%s", how).Try("make the handler faster, or raise timeoutSeconds (--timeout)")
+}
+
+// withTrace adds where the webhook's own code failed, if its output tells.
+func withTrace(ex *proxy.Exchange, f Finding) Finding {
+	trace, ok := ParseTrace(ex.Output)
+	switch {
+	case ok:
+		f.Message += ": " + trace.String()
+		f.Fix = "fix that line, and try it with whdev replay"
+	case f.Fix == "" && ex.Hook.Tapped:
+		f.Fix = "read the pod's log, or run the call against local code with whdev replay"
+	case f.Fix == "":
+		f.Fix = "look for a stack trace in the webhook's output; with `whdev up -- COMMAND` whdev names the line"
+	}
+	return f
+}
+
+func (c *call) httpError() Finding {
+	status, body := c.Response.Status, c.quote(c.Response.Body)
+	switch {
+	case status == http.StatusNotFound:
+		return c.notFound()
+	case c.RedirectedTo != "":
+		return c.redirect(Error)
+	case status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented:
+		return New(Error, HTTPErrorNotReview, "the webhook answered HTTP %d to a POST of %s", status, c.Hook.Path).Try("route POST requests to the handler")
+	}
+	f := New(Error, HTTPErrorNotReview, "the webhook answered HTTP %d, which counts as a failed call and not as a denial", status).
+		Try(`answer HTTP 200 with "allowed": false and a status.message`)
+	if body != "" {
+		f.Cause = "its body: " + body
+	}
+	if c.Response.RetryAfter != "" && (status == http.StatusTooManyRequests || status >= 500) {
+		f.Message += "; because of Retry-After the API server sends it again, up to 10 times"
+	}
+	return withTrace(c.Exchange, f)
+}
+
+func (c *call) redirect(severity Severity) Finding {
+	return New(severity, WrongPath404, "the webhook redirects %s to %s, and a redirect other than 307 or 308 turns the call into a GET without a body", c.Hook.Path, c.RedirectedTo).
+		Try("serve the path itself; the API server drops a trailing slash from the configured path")
+}
+
+// explainServer finds what whdev tolerates in a server and a cluster would not.
+func (c *call) explainServer() {
+	if c.RedirectedTo != "" && !Has(c.Findings, WrongPath404) {
+		c.add(c.redirect(Warning))
+	}
+	if c.Altered != "" {
+		c.add(New(Warning, AnswerAltered, "%s", c.Altered).Try("this call does not show what the webhook does by itself"))
+	}
+	if c.Certificate == nil {
+		return
+	}
+	c.mu.Lock()
+	judged := c.certificates[string(c.Certificate.Signature)]
+	c.certificates[string(c.Certificate.Signature)] = true
+	c.mu.Unlock()
+	if f, ok := JudgeCertificate(c.Certificate, c.Start); ok && !judged {
+		f.Severity = Advice
+		f.Message += "; whdev accepts it locally, and an API server would not"
+		c.add(f)
+	}
+}
+
+// JudgeCertificate finds what is wrong with a serving certificate in itself.
+func JudgeCertificate(leaf *x509.Certificate, now time.Time) (Finding, bool) {
+	switch {
+	case len(leaf.DNSNames)+len(leaf.IPAddresses) == 0:
+		return New(Error, CertLegacyFormat, "the serving certificate has only a Common Name, and no subject alternative name").
+			Try("issue it with SERVICE.NAMESPACE.svc as a DNS name"), true
+	case leaf.SignatureAlgorithm == x509.SHA1WithRSA || leaf.SignatureAlgorithm == x509.ECDSAWithSHA1:
+		return New(Error, CertLegacyFormat, "the serving certificate is signed with SHA-1").Try("issue it again with SHA-256"), true
+	case now.After(leaf.NotAfter):
+		return New(Error, CertExpired, "the serving certificate expired on %s", leaf.NotAfter.UTC().Format(time.DateTime)).
+			Try("renew it, and have the server reload it"), true
+	case now.Before(leaf.NotBefore):
+		return New(Error, CertExpired, "the serving certificate is not valid before %s", leaf.NotBefore.UTC().Format(time.DateTime)).
+			Try("check the clock of whatever issued it"), true
+	}
+	return Finding{}, false
+}

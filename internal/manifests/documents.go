@@ -1,0 +1,92 @@
+package manifests
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+)
+
+// MaxFile limits one input. A large operator's full install is under 10 MiB.
+const MaxFile = 64 << 20
+
+// ReadText reads a text file's content as UTF-8, whatever its byte order mark.
+func ReadText(from io.Reader) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop)), MaxFile+1))
+	if len(text) > MaxFile {
+		return nil, fmt.Errorf("it is over the limit of %d MiB", MaxFile>>20)
+	}
+	return text, err
+}
+
+// Documents splits YAML or JSON into its documents, as JSON. Empty ones are
+// left out.
+func Documents(text []byte) ([]json.RawMessage, error) {
+	var documents []json.RawMessage
+	reader := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	for n := 1; ; n++ {
+		chunk, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return documents, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		if values, ok := jsonStream(chunk); ok {
+			documents = append(documents, values...)
+			continue
+		}
+		document, err := fromYAML(chunk)
+		switch {
+		case err != nil && helmAction.Match(chunk):
+			return nil, errTemplate
+		case err != nil && n > 1:
+			return nil, fmt.Errorf("document %d, counting its lines from the ---: %w", n, err)
+		case err != nil:
+			return nil, err
+		case string(document) != "null":
+			documents = append(documents, document)
+		}
+	}
+}
+
+var (
+	helmAction   = regexp.MustCompile(`\{\{-? *[.$a-z/]`)
+	duplicateKey = regexp.MustCompile(`line \d+: key "[^"/]*" already set`)
+	// Charts repeat harmless keys in other objects, and Helm lets them.
+	keysMatter = regexp.MustCompile(`(?m)^kind: *["']?(\w*WebhookConfiguration|AdmissionReview)|^(filename|mutate|validate|to):`)
+
+	errTemplate = errors.New("it is a template that has not been rendered; try: helm template CHART | whdev up -f -")
+)
+
+func fromYAML(chunk []byte) ([]byte, error) {
+	document, err := yaml.YAMLToJSONStrict(chunk)
+	if err == nil {
+		return document, nil
+	}
+	if repeated := duplicateKey.FindString(err.Error()); repeated != "" && keysMatter.Match(chunk) {
+		return nil, fmt.Errorf("%s; remove one, or put --- between two objects", repeated)
+	}
+	return yaml.YAMLToJSON(chunk)
+}
+
+func jsonStream(chunk []byte) (values []json.RawMessage, ok bool) {
+	if !kubeyaml.IsJSONBuffer(chunk) && !bytes.HasPrefix(bytes.TrimSpace(chunk), []byte("[")) {
+		return nil, false
+	}
+	for decoder := json.NewDecoder(bytes.NewReader(chunk)); ; {
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			return values, errors.Is(err, io.EOF)
+		}
+		values = append(values, value)
+	}
+}

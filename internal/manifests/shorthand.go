@@ -1,0 +1,54 @@
+package manifests
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+)
+
+// shorthand is RESOURCE[.GROUP][/SUBRESOURCE]=PATH.
+var shorthand = regexp.MustCompile(`^([a-z0-9*][a-z0-9-]*)(?:\.([a-z0-9*][a-z0-9.-]*))?(?:/([a-z*]+))?=(/\S*)?$`)
+
+// AddShorthand adds the webhooks of --mutate or --validate, as one
+// configuration of the given kind.
+func (in *Input) AddShorthand(kind string, values []string) error {
+	if len(values) == 0 {
+		return nil
+	}
+	verb := map[string]string{MutatingKind: "mutate", ValidatingKind: "validate"}[kind]
+	c := NewConfiguration(kind, verb)
+	c.Source, c.Generated = "--"+verb, true
+	for _, value := range values {
+		resource, path, _ := strings.Cut(value, "=")
+		parts := shorthand.FindStringSubmatch(strings.Replace(value, resource, strings.ToLower(resource), 1))
+		if parts == nil {
+			return fmt.Errorf("--%s %q: write RESOURCE=PATH, as in pods=/%[1]s or deployments.apps=/%[1]s", verb, value)
+		}
+		name, group, subresource := parts[1], parts[2], parts[3]
+		rule := admissionv1.RuleWithOperations{
+			Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update},
+			Rule:       admissionv1.Rule{APIGroups: []string{group}, APIVersions: []string{"*"}, Resources: []string{strings.TrimSuffix(name+"/"+subresource, "/")}},
+		}
+		if slices.Contains([]string{"exec", "attach", "portforward", "proxy"}, subresource) {
+			rule.Operations = []admissionv1.OperationType{admissionv1.Connect}
+		}
+		name = strings.Trim(strings.ReplaceAll(name+"-"+subresource, "*", "all"), "-")
+		taken := func(w Webhook) bool { return strings.HasPrefix(w.Name, name+".") }
+		if slices.ContainsFunc(c.Webhooks, taken) {
+			name = fmt.Sprintf("%s-%d", name, len(c.Webhooks)+1)
+		}
+		c.Webhooks = append(c.Webhooks, Webhook{
+			Name:                    name + "." + verb + ".whdev",
+			ClientConfig:            admissionv1.WebhookClientConfig{URL: new("https://" + path)},
+			Rules:                   []admissionv1.RuleWithOperations{rule},
+			SideEffects:             new(admissionv1.SideEffectClassNone),
+			AdmissionReviewVersions: []string{"v1"},
+		})
+	}
+	in.Sources = append(in.Sources, c.Source)
+	in.Configurations = append(in.Configurations, c)
+	return nil
+}

@@ -1,0 +1,130 @@
+package records
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/whdev/whdev/internal/private"
+	"github.com/whdev/whdev/internal/state"
+	"github.com/whdev/whdev/internal/words"
+)
+
+const (
+	runFile = "run.json"
+
+	// Ended runs are removed, oldest first, past either of these.
+	maxRuns       = 50
+	maxTotalBytes = 1 << 30
+)
+
+// Run is what is kept of a run beside its calls.
+type Run struct {
+	Version int       `json:"version"`
+	ID      string    `json:"run"`
+	Started time.Time `json:"started"`
+	// Folder is where it was started, and To its local webhook.
+	Folder  string `json:"folder"`
+	To      string `json:"to,omitempty"`
+	Context string `json:"context"`
+	Route   string `json:"route"`
+	Scope   string `json:"scope"`
+}
+
+// Save writes the description of a run that has begun.
+func (r Run) Save(dir state.Dir) error {
+	r.Version = Version
+	return private.WriteFile(filepath.Join(dir.Run(r.ID), runFile), Line(r))
+}
+
+// Runs lists the recorded runs, newest first.
+func Runs(dir state.Dir) ([]Run, error) {
+	folders, err := os.ReadDir(dir.Runs())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("listing the recorded runs: %w", err)
+	}
+	var runs []Run
+	for _, folder := range folders {
+		var run Run
+		stored, err := os.ReadFile(filepath.Join(dir.Run(folder.Name()), runFile))
+		if err == nil && json.Unmarshal(stored, &run) == nil { // otherwise it never got as far as a call
+			run.ID = folder.Name()
+			runs = append(runs, run)
+		}
+	}
+	slices.SortFunc(runs, func(a, b Run) int { return b.Started.Compare(a.Started) })
+	return runs, nil
+}
+
+// FindRun returns the run with that id. Without an id it returns the newest
+// that is alive or has calls, from the working folder if there is one.
+func FindRun(dir state.Dir, id string) (Run, error) {
+	runs, err := Runs(dir)
+	if err != nil {
+		return Run{}, err
+	}
+	if len(runs) == 0 {
+		return Run{}, fmt.Errorf("no run is recorded in %s; start one with whdev up", dir)
+	}
+	here, _ := os.Getwd() // without one, no run is from here
+	inUse := func(r Run) bool { return dir.Liveness(r.ID) == state.Alive || len(segments(dir.Run(r.ID))) > 0 }
+	wishes := []func(Run) bool{func(r Run) bool { return r.Folder == here && inUse(r) }, inUse, func(Run) bool { return true }}
+	if id != "" {
+		wishes = []func(Run) bool{func(r Run) bool { return r.ID == id }}
+	}
+	for _, wish := range wishes {
+		if at := slices.IndexFunc(runs, wish); at >= 0 {
+			return runs[at], checkVersion(runs[at].Version)
+		}
+	}
+	var ids []string
+	for _, run := range runs {
+		ids = append(ids, run.ID)
+	}
+	return Run{}, fmt.Errorf("no run %q is recorded; the newest are %s", id, words.List(ids))
+}
+
+// Prune removes the ended runs that are past the limits. Runs without calls
+// do not count, and go after a day.
+func Prune(dir state.Dir, now time.Time) error {
+	folders, err := os.ReadDir(dir.Runs())
+	if err != nil {
+		return err
+	}
+	type usage struct {
+		id    string
+		last  time.Time
+		bytes int64
+	}
+	var all []usage
+	for _, folder := range folders {
+		u := usage{id: folder.Name()}
+		if info, err := folder.Info(); err == nil {
+			u.last = info.ModTime()
+		}
+		for _, file := range segments(dir.Run(u.id)) {
+			if info, err := os.Stat(file.path); err == nil {
+				u.bytes, u.last = u.bytes+info.Size(), info.ModTime()
+			}
+		}
+		all = append(all, u)
+	}
+	slices.SortFunc(all, func(a, b usage) int { return b.last.Compare(a.last) })
+	kept, total := 0, int64(0)
+	for _, u := range all {
+		surplus := now.Sub(u.last) > 24*time.Hour
+		if u.bytes > 0 {
+			kept, total = kept+1, total+u.bytes
+			surplus = kept > maxRuns || total > maxTotalBytes
+		}
+		if surplus && dir.Liveness(u.id) == state.Ended {
+			err = errors.Join(err, os.RemoveAll(dir.Run(u.id)))
+		}
+	}
+	return err
+}

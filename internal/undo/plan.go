@@ -1,0 +1,139 @@
+// Package undo removes what a run put in a cluster and reverses its edits.
+// "whdev up", its guard, the relay and "whdev down" all run this same code,
+// any number of times and at once. It imports only the standard library,
+// because the relay does.
+package undo
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// Version is the version of every record that whdev keeps in a cluster.
+const Version = 1
+
+const (
+	// NamePrefix starts the name of a run's anchor, namespace and relay.
+	NamePrefix = "whdev-run-"
+	// PlanAnnotation holds a Plan: the whole of it on the anchor, and its own
+	// part on a twin.
+	PlanAnnotation = "whdev.dev/undo"
+
+	// AnchorsPath is where the API serves anchors.
+	AnchorsPath = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
+	// CRDsPath is where the API serves CustomResourceDefinitions.
+	CRDsPath = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+)
+
+// Plan lists what must be undone. It is written to the cluster before the
+// changes that it lists are made.
+type Plan struct {
+	Version int `json:"version"`
+	// Tag is in the name of every object of this registration of a run.
+	Tag            string      `json:"tag"`
+	Intercepts     []Intercept `json:"intercepts,omitempty"`
+	Configurations []Ref       `json:"configurations,omitempty"`
+	CRDs           []string    `json:"crds,omitempty"`
+}
+
+// Ref names a webhook configuration.
+type Ref struct {
+	// Resource is mutatingwebhookconfigurations or validatingwebhookconfigurations.
+	Resource string `json:"resource"`
+	Name     string `json:"name"`
+}
+
+// Path is where the API serves the configuration, or all of them without a Name.
+func (r Ref) Path() string {
+	path := "/apis/admissionregistration.k8s.io/v1/" + r.Resource
+	if r.Name == "" {
+		return path
+	}
+	return path + "/" + r.Name
+}
+
+// AnchorName is the name of the ClusterRole that owns the run's objects.
+func (p Plan) AnchorName() string { return NamePrefix + p.Tag }
+
+// Parse reads a stored Plan.
+func Parse(stored string) (Plan, error) {
+	var plan Plan
+	if err := json.Unmarshal([]byte(stored), &plan); err != nil {
+		return Plan{}, fmt.Errorf("the %s annotation is damaged: %w", PlanAnnotation, err)
+	}
+	return plan, checkVersion(plan.Version)
+}
+
+func checkVersion(version int) error {
+	if version != Version {
+		return fmt.Errorf("the undo record has version %d and this whdev reads version %d; use a newer whdev", version, Version)
+	}
+	return nil
+}
+
+// Load reads the plan from the anchor with the given tag.
+func Load(ctx context.Context, api API, tag string) (Plan, error) {
+	stored, err := api.do(ctx, http.MethodGet, AnchorsPath+"/"+NamePrefix+tag, nil)
+	if err != nil {
+		return Plan{}, err
+	}
+	var anchor struct{ Metadata metadata }
+	if err := json.Unmarshal(stored, &anchor); err != nil {
+		return Plan{}, err
+	}
+	return Parse(anchor.Metadata.Annotations[PlanAnnotation])
+}
+
+// Execute undoes everything. The anchor goes last, and only if all else went,
+// because it holds the plan and the relay's rights.
+func (p Plan) Execute(ctx context.Context, api API) error {
+	if err := p.Revert(ctx, api); err != nil {
+		return err
+	}
+	return api.delete(ctx, AnchorsPath+"/"+p.AnchorName())
+}
+
+// Revert takes the run out of the path of every request, and leaves its
+// anchor. CRDs come after configurations, which could block their edit.
+func (p Plan) Revert(ctx context.Context, api API) error {
+	return errors.Join(
+		each(p.Intercepts, func(i Intercept) error { return i.end(ctx, api, p.Tag) }),
+		each(p.Configurations, func(r Ref) error { return api.delete(ctx, r.Path()) }),
+		each(p.CRDs, func(name string) error { return restoreCRD(ctx, api, name, p.Tag) }),
+	)
+}
+
+// Retry calls try until it succeeds or ctx ends, and returns its last error.
+func Retry(ctx context.Context, pause time.Duration, try func() error) error {
+	for {
+		err := try()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(pause):
+		}
+	}
+}
+
+func each[T any](items []T, do func(T) error) error {
+	errs := make([]error, len(items))
+	slots := make(chan struct{}, 16)
+	var all sync.WaitGroup
+	for i, item := range items {
+		slots <- struct{}{}
+		all.Go(func() {
+			errs[i] = do(item)
+			<-slots
+		})
+	}
+	all.Wait()
+	return errors.Join(errs...)
+}

@@ -1,0 +1,131 @@
+package relay
+
+import (
+	"context"
+	"crypto/subtle"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/whdev/whdev/tunnel/wire"
+)
+
+const (
+	// MaxCalls limits the calls in progress, held ones included. An API server
+	// runs 200 writes at once by default.
+	MaxCalls = 1024
+	// MaxCallBytes limits the sum of their bodies.
+	MaxCallBytes = 128 << 20
+
+	// idleTimeout is above the API server's 90 s: it does not retry a call that
+	// meets a connection which this side has just closed.
+	idleTimeout = 2 * time.Minute
+)
+
+// Front is the HTTPS server that the API server calls: in the relay, or on
+// the laptop for the direct route.
+type Front struct {
+	handle   func(context.Context, wire.Request) wire.Response
+	server   *http.Server
+	identity atomic.Pointer[identity]
+	calls    atomic.Int64
+	bytes    atomic.Int64
+}
+
+type identity struct {
+	certificate tls.Certificate
+	prefix      []byte
+}
+
+// NewFront returns a server that refuses every connection until Configure.
+func NewFront(handle func(context.Context, wire.Request) wire.Response) *Front {
+	f := &Front{handle: handle}
+	f.server = &http.Server{
+		Handler:           http.HandlerFunc(f.serve),
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       wire.MaxTimeout + 5*time.Second,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    16 << 10,
+		ErrorLog:          log.New(io.Discard, "", 0),
+	}
+	return f
+}
+
+// Configure sets the certificate and the path prefix for new connections.
+func (f *Front) Configure(config wire.Config) error {
+	certificate, err := tls.X509KeyPair(config.CertPEM, config.KeyPEM)
+	if err != nil {
+		return fmt.Errorf("loading the serving certificate: %w", err)
+	}
+	f.identity.Store(&identity{certificate, []byte(config.Prefix)})
+	return nil
+}
+
+// Serve accepts connections until Close.
+func (f *Front) Serve(listener net.Listener) error {
+	return f.server.Serve(tls.NewListener(listener, &tls.Config{
+		MinVersion:                  tls.VersionTLS12,
+		DynamicRecordSizingDisabled: true,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if id := f.identity.Load(); id != nil {
+				return &id.certificate, nil
+			}
+			return nil, errors.New("no certificate yet")
+		},
+	}))
+}
+
+// Close lets the calls in progress finish until ctx ends, and then stops.
+func (f *Front) Close(ctx context.Context) {
+	_ = f.server.Shutdown(ctx) // Close deals with whatever is left
+	_ = f.server.Close()
+}
+
+func (f *Front) serve(w http.ResponseWriter, r *http.Request) {
+	prefix, path := f.identity.Load().prefix, r.URL.Path
+	if r.Method != http.MethodPost || len(path) <= len(prefix) ||
+		subtle.ConstantTimeCompare([]byte(path[:len(prefix)]), prefix) != 1 {
+		http.NotFound(w, r)
+		return
+	}
+	response := f.call(r)
+	w.Header()["Content-Type"] = nil // an absent type stays absent
+	if response.ContentType != "" {
+		w.Header().Set("Content-Type", response.ContentType)
+	}
+	if response.RetryAfter != "" {
+		w.Header().Set("Retry-After", response.RetryAfter)
+	}
+	w.Header().Set("Content-Length", strconv.Itoa(len(response.Body)))
+	w.WriteHeader(response.Status)
+	_, _ = w.Write(response.Body) // the caller has gone if this fails
+}
+
+func (f *Front) call(r *http.Request) wire.Response {
+	size := r.ContentLength
+	if size < 0 || size > wire.MaxBody {
+		size = wire.MaxBody
+	}
+	calls, bytes := f.calls.Add(1), f.bytes.Add(size)
+	defer f.calls.Add(-1)
+	defer f.bytes.Add(-size)
+	if calls > MaxCalls || bytes > MaxCallBytes {
+		return wire.Failure(fmt.Sprintf("more than %d calls or %d MiB are waiting for the webhook; try again with less load",
+			MaxCalls, MaxCallBytes>>20))
+	}
+	body, err := wire.ReadBody(r.Body, r.ContentLength)
+	if err != nil {
+		return wire.Failure("reading the request: " + err.Error())
+	}
+	return f.handle(r.Context(), wire.Request{
+		Path: r.URL.Path, Query: r.URL.RawQuery, Body: body,
+		ContentType: r.Header.Get("Content-Type"), Accept: r.Header.Get("Accept"), UserAgent: r.UserAgent(),
+	})
+}

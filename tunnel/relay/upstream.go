@@ -1,0 +1,131 @@
+package relay
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"github.com/whdev/whdev/tunnel/wire"
+)
+
+// maxBacklog limits the observations that wait for a slow laptop.
+const maxBacklog = 16 << 20
+
+// upstreams are the paths that are passed on within the cluster.
+type upstreams struct {
+	byPath atomic.Pointer[map[string]*upstream]
+}
+
+type upstream struct {
+	url    string
+	client *http.Client
+}
+
+// unreachableError is a failure to connect, as opposed to a failure to answer.
+type unreachableError struct{ error }
+
+func (u *upstreams) find(path string) *upstream {
+	if byPath := u.byPath.Load(); byPath != nil {
+		return (*byPath)[path]
+	}
+	return nil
+}
+
+// set replaces the upstreams, if every one of them completes a handshake.
+func (u *upstreams) set(wanted map[string]wire.Upstream) error {
+	byPath := map[string]*upstream{}
+	for path, spec := range wanted {
+		dial, err := dialer(spec)
+		if err != nil {
+			return err
+		}
+		conn, err := dial(context.Background(), "", "")
+		if err != nil {
+			return err
+		}
+		_ = conn.Close()
+		byPath[path] = &upstream{spec.URL, &http.Client{Transport: &http.Transport{
+			DialTLSContext: dial, MaxIdleConnsPerHost: 25, IdleConnTimeout: time.Minute,
+		}}}
+	}
+	u.byPath.Store(&byPath)
+	return nil
+}
+
+func dialer(spec wire.Upstream) (func(context.Context, string, string) (net.Conn, error), error) {
+	target, err := url.Parse(spec.URL)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{ServerName: target.Hostname(), MinVersion: tls.VersionTLS12}
+	if len(spec.CAPEM) > 0 {
+		config.RootCAs = x509.NewCertPool()
+		config.RootCAs.AppendCertsFromPEM(spec.CAPEM) // an empty pool fails the handshake
+	}
+	address := cmp.Or(spec.Address, net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), "443")))
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: 3 * time.Second}, Config: config}
+	return func(ctx context.Context, _, _ string) (net.Conn, error) {
+		conn, err := dialer.DialContext(ctx, "tcp", address)
+		if err != nil {
+			return nil, unreachableError{fmt.Errorf("the relay cannot reach %s: %w", spec.URL, err)}
+		}
+		return conn, nil
+	}, nil
+}
+
+func (u *upstream) post(ctx context.Context, request wire.Request) (wire.Response, error) {
+	outgoing, err := http.NewRequestWithContext(ctx, http.MethodPost, u.url+"?"+request.Query, bytes.NewReader(request.Body))
+	if err != nil {
+		return wire.Response{}, err
+	}
+	outgoing.Header = request.Header()
+	response, err := u.client.Do(outgoing)
+	if err != nil {
+		return wire.Response{}, errors.Unwrap(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := wire.ReadBody(response.Body, response.ContentLength)
+	return wire.NewResponse(response, body), err
+}
+
+// passOn answers from the upstream, and never waits for the laptop.
+func (r *Relay) passOn(ctx context.Context, to *upstream, request wire.Request) wire.Response {
+	start := time.Now()
+	response, err := to.post(ctx, request)
+	seen := wire.Observation{Request: request, Response: response, Took: time.Since(start)}
+	if err != nil {
+		seen.Error, seen.Unreachable = err.Error(), errors.As(err, new(unreachableError))
+		seen.Response = wire.Failure("the installed webhook at " + to.url + " gave no answer: " + seen.Error)
+	}
+	go func() {
+		r.report(seen)
+		if seen.Unreachable {
+			r.end(Ending{Reason: seen.Error})
+		}
+	}()
+	return seen.Response
+}
+
+func (r *Relay) report(seen wire.Observation) {
+	r.mu.Lock()
+	link := r.link
+	if link == nil || link.Queued() > maxBacklog {
+		r.dropped++
+		r.mu.Unlock()
+		return
+	}
+	r.lastID++
+	id := r.lastID
+	seen.Dropped, r.dropped = r.dropped, 0
+	r.mu.Unlock()
+	link.Send(wire.Message{Type: wire.TypeObserved, ID: id, Payload: seen.Encode()})
+}

@@ -1,0 +1,91 @@
+package tunnel
+
+import (
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+const workDir = "/whdev"
+
+// waitScript is the container's command. It waits for the upload and then
+// becomes the relay, so that the relay gets the pod's signals. The pipe is
+// opened for writing too, so that opening it does not block.
+const waitScript = `cd ` + workDir + `
+if [ ! -x relay ]; then
+  trap 'exit 0' TERM
+  [ -p uploaded ] || mkfifo uploaded
+  exec 3<>uploaded
+  [ -x relay ] || { head -n 1 <&3 >/dev/null & wait; }
+fi
+exec ./relay "$@"`
+
+// uploadScript prints the node's architecture, and then reads a line with a
+// length and a hash, and the gzipped relay. It does not wait for the end of
+// stdin, which a container runtime can signal before all of the data.
+const uploadScript = `set -e; cd ` + workDir + `
+uname -m
+read -r size hash
+head -c "$size" >relay.gz
+echo "$hash  relay.gz" | sha256sum -c >&2
+gunzip -c relay.gz >relay.new; chmod 500 relay.new; mv relay.new relay; rm relay.gz
+[ ! -p uploaded ] || echo 1<>uploaded
+echo done`
+
+// Upload sends the relay to its container, which then runs it. It tries again
+// while the container is not yet there to take an exec.
+func (r *Relay) Upload(ctx context.Context) error {
+	if r.Prebuilt {
+		return nil
+	}
+	var err error
+	for try := range 4 {
+		if err = r.upload(ctx); err == nil || ctx.Err() != nil || isRefusal(err) {
+			break
+		}
+		time.Sleep(time.Duration(try+1) * 100 * time.Millisecond)
+	}
+	if err != nil {
+		return fmt.Errorf("sending the relay to pod %s/%s: %w; the image must have busybox's tools, and where exec is forbidden "+
+			"use an image with the relay in it (--relay-image with --relay-prebuilt)", r.Namespace, r.Name, err)
+	}
+	return nil
+}
+
+func (r *Relay) upload(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute) // it may include compiling
+	defer cancel()
+	shell, err := r.exec(ctx, "sh", "-c", uploadScript)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = shell.Close() }()
+	stalled := time.AfterFunc(30*time.Second, cancel)
+	defer stalled.Stop()
+	lines := bufio.NewReader(shell)
+	machine, err := lines.ReadString('\n')
+	if err != nil {
+		return err
+	}
+	stalled.Stop()
+	arch, ok := map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[strings.TrimSpace(machine)]
+	if !ok {
+		return fmt.Errorf("the node's architecture is %q, and the relay runs on amd64 and arm64", strings.TrimSpace(machine))
+	}
+	packed, err := Binary(ctx, arch)
+	if err != nil {
+		return err
+	}
+	stalled.Reset(2 * time.Minute)
+	if _, err := fmt.Fprintf(shell, "%d %x\n%s", len(packed), sha256.Sum256(packed), packed); err != nil {
+		return err
+	}
+	if reply, err := lines.ReadString('\n'); reply != "done\n" {
+		return errors.Join(errors.New("the upload was cut short"), err)
+	}
+	return nil
+}

@@ -88,5 +88,6 @@ const (
 	TooLarge                   // the answer is over the limit
 	TooSlow                    // the webhook had the call at the deadline
 	StillHeld                  // the webhook was still away at the deadline
+	Down                       // the webhook cannot be started
 	InjectedFault              // the user asked for it
 )

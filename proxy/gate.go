@@ -11,6 +11,7 @@ type Gate struct {
 	mu      sync.Mutex
 	reason  string
 	opened  chan struct{} // nil while the gate is open
+	refused bool
 	running int
 }
 
@@ -18,16 +19,29 @@ type Gate struct {
 func (g *Gate) Hold(reason string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.reason = reason
+	g.reason, g.refused = reason, false
 	if g.opened == nil {
 		g.opened = make(chan struct{})
 	}
+}
+
+// Refuse fails the waiting calls and new ones, until Hold or Release.
+func (g *Gate) Refuse(reason string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.reason, g.refused = reason, true
+	g.open()
 }
 
 // Release lets the waiting calls go on.
 func (g *Gate) Release() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.refused = false
+	g.open()
+}
+
+func (g *Gate) open() {
 	if g.opened != nil {
 		close(g.opened)
 		g.opened = nil
@@ -47,20 +61,22 @@ func (g *Gate) Drain(ctx context.Context) {
 	}
 }
 
-// enter returns "" once the call may go, and then leave must follow. At the
-// deadline it returns the reason for the hold.
-func (g *Gate) enter(deadline time.Time) (heldBy string) {
+// enter returns nil once the call may go, and then leave must follow.
+func (g *Gate) enter(deadline time.Time) (failure *Failure) {
 	for {
 		g.mu.Lock()
 		opened := g.opened
-		if opened == nil {
+		switch {
+		case g.refused:
+			failure = &Failure{Down, g.reason}
+		case opened == nil:
 			g.running++
-		} else if !time.Now().Before(deadline) {
-			heldBy = g.reason
+		case !time.Now().Before(deadline):
+			failure = &Failure{StillHeld, g.reason}
 		}
 		g.mu.Unlock()
-		if opened == nil || heldBy != "" {
-			return heldBy
+		if opened == nil || failure != nil {
+			return failure
 		}
 		select {
 		case <-opened:

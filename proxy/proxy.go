@@ -116,10 +116,9 @@ func (p *Proxy) finish(ex *Exchange) wire.Response {
 func (p *Proxy) forward(ex *Exchange, deadline time.Time) {
 	ex.Address = p.Target.Address()
 	for {
-		heldBy := p.Gate.enter(deadline)
+		ex.Failure = p.Gate.enter(deadline)
 		ex.Held = time.Since(ex.Start)
-		if heldBy != "" {
-			ex.Failure = &Failure{StillHeld, heldBy}
+		if ex.Failure != nil {
 			return
 		}
 		p.attempt(ex, deadline)

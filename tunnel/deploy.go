@@ -68,7 +68,7 @@ func (o PodOptions) Rights(contextNamespace string) []cluster.Right {
 	rights := []cluster.Right{
 		{Group: rbacv1.GroupName, Resource: "clusterrolebindings", Verbs: create},
 		{Resource: "serviceaccounts", Namespace: in, Verbs: create},
-		{Resource: "services", Namespace: in, Verbs: create},
+		{Resource: "services", Namespace: in, Verbs: []string{"create", "get"}},
 		{Resource: "pods", Namespace: in, Verbs: []string{"create", "get", "patch", "watch"}},
 	}
 	if in == "" {

@@ -28,6 +28,8 @@ func Explain(ex *proxy.Exchange) Finding {
 	case proxy.StillHeld:
 		return New(Error, BackendNotReady, "the call was held for %s, as long as it could wait, and the webhook %s", words.Duration(ex.Held), detail).
 			Try("if the webhook takes longer to start than a call may wait, raise the timeout with --timeout, and build apart with --build")
+	case proxy.Down:
+		return New(Error, BackendNotReady, "the webhook %s", detail).Try("fix that and save; whdev starts it again")
 	case proxy.NotTLS:
 		return New(Error, HTTPToHTTPS, "--to says https, but %s speaks plain HTTP", at).
 			Try("leave the scheme out of --to; in a cluster the webhook must serve TLS")

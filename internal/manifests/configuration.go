@@ -119,3 +119,14 @@ func parseURL(c admissionv1.WebhookClientConfig) *url.URL {
 func FailsClosed(w *Webhook) bool {
 	return w.FailurePolicy == nil || *w.FailurePolicy == admissionv1.Fail
 }
+
+// InjectorAnnotations ask cert-manager or OpenShift to fill an object's caBundles.
+func InjectorAnnotations() []string {
+	return []string{
+		"cert-manager.io/inject-ca-from", "cert-manager.io/inject-ca-from-secret", "cert-manager.io/inject-apiserver-ca",
+		"service.beta.openshift.io/inject-cabundle",
+	}
+}
+
+// QualifiedName is namespace/name, or the name of a cluster-scoped object.
+func QualifiedName(namespace, name string) string { return path.Join(namespace, name) }

@@ -1,0 +1,139 @@
+package registration
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/runs"
+	"github.com/whdev/whdev/internal/undo"
+)
+
+// Heartbeat shows that the run is alive until ctx ends. It returns early, with
+// the cause, when the anchor is gone or stopped, or the credentials have expired.
+func (r *Registration) Heartbeat(ctx context.Context) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	look := func(anchor metav1.ObjectMeta, deleted bool) {
+		if by := runs.StoppedBy(anchor); by != "" {
+			end(&StoppedError{by + " ended this run with whdev down"})
+		} else if deleted {
+			end(errors.New("the run was removed from the cluster"))
+		}
+	}
+	go r.client.Watch(ctx, undo.AnchorsPath+"/"+r.anchor.Name(), look)
+	for refusals := 0; ; {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(runs.BeatEvery):
+		}
+		anchor, err := r.anchor.Beat(ctx)
+		look(anchor, apierrors.IsNotFound(err))
+		// After one refusal client-go asks a credential plugin again by itself.
+		if !apierrors.IsUnauthorized(err) {
+			refusals = 0
+		} else if refusals++; refusals == 2 {
+			end(errors.New("the credentials have expired"))
+		}
+	}
+}
+
+// Edits signals each change to an object that the run has edited, until ctx ends.
+func (r *Registration) Edits(ctx context.Context) <-chan struct{} {
+	edits := make(chan struct{}, 1)
+	var paths []string
+	for _, i := range r.wanted.Intercepts {
+		paths = append(paths, i.Original.Ref().Path(), i.undo(r.plan.Tag).TwinRef().Path())
+	}
+	for _, c := range r.wanted.Conversions {
+		paths = append(paths, undo.CRDsPath+"/"+c.CRD)
+	}
+	for _, path := range paths {
+		go r.client.Watch(ctx, path, func(metav1.ObjectMeta, bool) {
+			select {
+			case edits <- struct{}{}:
+			default:
+			}
+		})
+	}
+	return edits
+}
+
+// revertedError is an edit of the run's that is no longer there.
+type revertedError struct {
+	what   string
+	object metav1.ObjectMeta
+}
+
+func (e *revertedError) Error() string { return "whdev's edit to " + e.what + " is gone" }
+
+// Tend follows other writers' edits. It returns an error when the registration
+// is no longer whole, and nil when it is or the cluster cannot be asked.
+func (r *Registration) Tend(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if err := r.missing(ctx); err != nil {
+		return err
+	}
+	var problems []error
+	for _, intercept := range r.wanted.Intercepts {
+		problems = append(problems, r.follow(ctx, intercept))
+	}
+	for _, conversion := range r.wanted.Conversions {
+		problems = append(problems, r.stillRedirected(ctx, conversion))
+	}
+	for _, err := range problems {
+		var reverted *revertedError
+		if errors.As(err, &reverted) {
+			// The run's own clean-up, by the relay or the guard, looks the same at first.
+			time.Sleep(time.Second / 2)
+			if err := r.missing(ctx); err != nil {
+				return err
+			}
+			return &StoppedError{fmt.Sprintf("%v: field manager %q rewrote it, and whdev does not fight; pause that tool's sync of the object, and start again",
+				reverted, cluster.LastWriter(reverted.object, undo.FieldManager))}
+		}
+		if IsFinal(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// missing names an object of the run's that someone has deleted.
+func (r *Registration) missing(ctx context.Context) error {
+	for _, kind := range manifests.Kinds() {
+		if !slices.Contains(r.kinds, kind) {
+			continue
+		}
+		all := ref(kind, "")
+		list, err := cluster.ListMetadata(ctx, r.client.Request(http.MethodGet, all.Path()).Param("labelSelector", runs.TagLabel+"="+r.plan.Tag))
+		if err != nil {
+			return nil //nolint:nilerr // the next look will tell
+		}
+		there := map[string]bool{}
+		for _, item := range list.Items {
+			there[item.Name] = item.DeletionTimestamp == nil
+		}
+		for written := range r.written {
+			if written.Resource == all.Resource && !there[written.Name] {
+				return fmt.Errorf("configuration %s was deleted", written.Name)
+			}
+		}
+	}
+	if service := r.endpoint.Service; service != nil {
+		if _, err := r.client.CoreV1().Services(service.Namespace).Get(ctx, service.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			return errors.New("the relay's Service was deleted")
+		}
+	}
+	return nil
+}

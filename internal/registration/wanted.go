@@ -1,0 +1,187 @@
+// Package registration puts a run's webhooks into a cluster, proves that they
+// are live, keeps them there, and takes them out again.
+package registration
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/runs"
+	"github.com/whdev/whdev/internal/scope"
+	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/proxy"
+)
+
+// Wanted is what a run should have in the cluster.
+type Wanted struct {
+	Scope scope.Scope
+	// SharedNamespace is where the relay is, if not in a namespace of its own.
+	SharedNamespace string
+	// Timeout, unless it is 0, replaces the webhooks' timeoutSeconds.
+	Timeout int32
+	// Catalog tells which of the rules' resources are namespaced.
+	Catalog *cluster.Catalog
+
+	Copies      []manifests.Configuration
+	Intercepts  []Intercept
+	Conversions []Conversion
+}
+
+// Intercept is an installed configuration whose calls the run takes or watches.
+type Intercept struct {
+	// Original is as it was when the run started.
+	Original manifests.Configuration
+	// Only names the webhooks to take. Empty means all, later ones included.
+	Only []string
+	Tap  bool
+}
+
+func (i Intercept) takes(w *manifests.Webhook) bool {
+	return len(i.Only) == 0 || slices.Contains(i.Only, w.Name)
+}
+
+// Conversion is a CRD whose conversions the run takes.
+type Conversion struct {
+	CRD string
+	// Path is the converter's on the local webhook.
+	Path           string
+	ReviewVersions []string
+}
+
+// Configurations returns the copies and the intercepted webhooks, as the user knows them.
+func (w Wanted) Configurations() []manifests.Configuration {
+	all := slices.Clone(w.Copies)
+	for _, intercept := range w.Intercepts {
+		c := intercept.Original
+		c.Webhooks = slices.DeleteFunc(slices.Clone(c.Webhooks), func(w manifests.Webhook) bool { return !intercept.takes(&w) })
+		all = append(all, c)
+	}
+	return all
+}
+
+// NeedsWebhook reports whether any call goes to the local webhook.
+func (w Wanted) NeedsWebhook() bool {
+	return len(w.Copies)+len(w.Conversions) > 0 || slices.ContainsFunc(w.Intercepts, func(i Intercept) bool { return !i.Tap })
+}
+
+// kinds are those that need a probe.
+func (w Wanted) kinds() []string {
+	all := w.Configurations()
+	kinds := slices.DeleteFunc(manifests.Kinds(), func(kind string) bool {
+		return !slices.ContainsFunc(all, func(c manifests.Configuration) bool { return c.Kind == kind })
+	})
+	if len(kinds) == 0 {
+		return []string{manifests.ValidatingKind}
+	}
+	return kinds
+}
+
+func ref(kind, name string) undo.Ref {
+	c := manifests.NewConfiguration(kind, name)
+	return c.Ref()
+}
+
+// Plan lists what there is to undo once w is registered.
+func (w Wanted) Plan(tag string) undo.Plan {
+	plan := undo.Plan{Version: undo.Version, Tag: tag}
+	for _, kind := range w.kinds() {
+		plan.Configurations = append(plan.Configurations, ref(kind, plan.AnchorName()))
+	}
+	for _, c := range w.Copies {
+		plan.Configurations = append(plan.Configurations, ref(c.Kind, runs.CopyName(c.Name, tag)))
+	}
+	for _, i := range w.Intercepts {
+		plan.Intercepts = append(plan.Intercepts, i.undo(tag))
+	}
+	for _, c := range w.Conversions {
+		plan.CRDs = append(plan.CRDs, c.CRD)
+	}
+	return plan
+}
+
+func (i Intercept) undo(tag string) undo.Intercept {
+	return undo.Intercept{Original: i.Original.Ref(), Twin: runs.CopyName(i.Original.Name, tag)}
+}
+
+// Needs says which optional parts a run has, before anything is known of the cluster.
+type Needs struct{ Intercepts, Taps, Conversions, InstallsCRDs bool }
+
+// Rights are what registering needs.
+func (n Needs) Rights() []cluster.Right {
+	verbs := []string{"create", "delete", "get", "list", "patch"}
+	rights := []cluster.Right{{Group: rbacv1.GroupName, Resource: "clusterroles", Verbs: append(slices.Clone(verbs), "watch")}}
+	if n.Intercepts || n.Taps {
+		verbs = append(verbs, "watch")
+	}
+	for _, kind := range manifests.Kinds() {
+		rights = append(rights, cluster.Right{Group: admissionv1.GroupName, Resource: ref(kind, "").Resource, Verbs: verbs})
+	}
+	var onCRDs []string
+	if n.Conversions {
+		onCRDs = []string{"get", "patch", "watch"}
+	}
+	if n.InstallsCRDs {
+		onCRDs = slices.Compact(append([]string{"create", "get"}, onCRDs...))
+	}
+	if onCRDs != nil {
+		rights = append(rights, cluster.Right{Group: apiextensionsv1.GroupName, Resource: "customresourcedefinitions", Verbs: onCRDs})
+	}
+	if n.Taps {
+		rights = append(rights, cluster.Right{Resource: "services", Verbs: []string{"get"}})
+	}
+	return rights
+}
+
+// Endpoint is where the API server sends a run's calls.
+type Endpoint struct {
+	// Service is the relay's. Without it, URL is the laptop's, with no path.
+	Service *admissionv1.ServiceReference
+	URL     string
+	// Prefix starts each path, and cannot be guessed.
+	Prefix string
+	CA     []byte
+}
+
+func (e Endpoint) clientConfig(path string) admissionv1.WebhookClientConfig {
+	if e.Service == nil {
+		return admissionv1.WebhookClientConfig{URL: new(e.URL + path), CABundle: e.CA}
+	}
+	service := *e.Service
+	service.Path, service.Port = &path, new(int32(443))
+	return admissionv1.WebhookClientConfig{Service: &service, CABundle: e.CA}
+}
+
+// pathOf stands for the hook's own path, which a Service reference may reject.
+func (e Endpoint) pathOf(hook proxy.Hook) string {
+	return fmt.Sprintf("%s%.6x", e.Prefix, sha256.Sum256([]byte(string(hook.Type)+"/"+hook.Configuration+"/"+hook.Name)))
+}
+
+// HookOf describes one webhook of a configuration.
+func HookOf(c *manifests.Configuration, w *manifests.Webhook) proxy.Hook {
+	hook := proxy.Hook{
+		Type: proxy.Validating, Configuration: c.Name, Name: w.Name, Path: manifests.Path(w.ClientConfig),
+		FailurePolicy: string(*cmp.Or(w.FailurePolicy, new(admissionv1.Fail))),
+	}
+	if c.Mutating() {
+		hook.Type = proxy.Mutating
+	}
+	for _, rule := range w.Rules {
+		for _, operation := range rule.Operations {
+			hook.Operations = append(hook.Operations, string(operation))
+		}
+	}
+	hook.Operations = slices.Compact(slices.Sorted(slices.Values(hook.Operations)))
+	return hook
+}
+
+func (c Conversion) hook() proxy.Hook {
+	return proxy.Hook{Type: proxy.Conversion, Configuration: c.CRD, Name: c.CRD, Path: c.Path}
+}

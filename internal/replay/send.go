@@ -1,0 +1,95 @@
+// Package replay sends calls to the local webhook with no cluster, and
+// compares the answers with their recordings.
+package replay
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/whdev/whdev/internal/findings"
+	"github.com/whdev/whdev/internal/jsondoc"
+	"github.com/whdev/whdev/proxy"
+	"github.com/whdev/whdev/tunnel/wire"
+)
+
+// Request is a call that whdev makes by itself.
+type Request struct {
+	Hook proxy.Hook
+	// Review is the apiVersion of the review, and Body its request.
+	Review string
+	Body   json.RawMessage
+}
+
+// Again is the request of an earlier call.
+func Again(hook proxy.Hook, review *findings.Review) Request {
+	hook.Tapped = false
+	return Request{hook, review.APIVersion, review.Raw}
+}
+
+// With returns the request with one field replaced.
+func (r Request) With(key string, value jsondoc.Value) Request {
+	fields := map[string]json.RawMessage{}
+	_ = json.Unmarshal(r.Body, &fields) // it was parsed when it was read
+	fields[key] = jsondoc.Encode(value)
+	r.Body = jsondoc.Encode(fields)
+	return r
+}
+
+// DryRun marks an admission request so that the webhook has no side effects.
+func (r Request) DryRun() Request {
+	if r.Hook.Type == proxy.Conversion {
+		return r
+	}
+	var request struct{ Options json.RawMessage }
+	_ = json.Unmarshal(r.Body, &request) // it was parsed when it was read
+	if options, ok := jsondoc.Parse(request.Options).(jsondoc.Object); ok {
+		options["dryRun"] = jsondoc.List{"All"}
+		r = r.With("options", options)
+	}
+	return r.With("dryRun", true)
+}
+
+// Envelope is the request as a webhook gets it.
+func (r Request) Envelope() []byte {
+	if r.Hook.Type == proxy.Conversion {
+		return findings.Envelope(r.Review, "ConversionReview", r.Body)
+	}
+	return findings.Envelope(r.Review, "AdmissionReview", r.Body)
+}
+
+// Send makes the call once, under a new uid. Only ctx limits it.
+func (r Request) Send(ctx context.Context, target *proxy.Target) *proxy.Exchange {
+	ex := &proxy.Exchange{Hook: r.Hook, Start: time.Now(), Request: wire.Request{
+		Path: r.Hook.Path, ContentType: "application/json", Accept: "application/json, */*", UserAgent: "whdev",
+		Body: r.With("uid", string(uuid.NewUUID())).Envelope(),
+	}}
+	target.Post(ctx, ex)
+	return ex
+}
+
+// SendWithin is Send with a time limit.
+func (r Request) SendWithin(ctx context.Context, target *proxy.Target, limit time.Duration) *proxy.Exchange {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return r.Send(ctx, target)
+}
+
+// FindPath tries the usual paths, as dry runs, for a webhook that has no
+// handler at its own. It returns the first that answers with a review, or "".
+func FindPath(ctx context.Context, target *proxy.Target, ex *proxy.Exchange) string {
+	review, err := findings.ParseReview(ex.Request.Body)
+	if err != nil {
+		return ""
+	}
+	trial := Again(ex.Hook, review).DryRun()
+	for _, trial.Hook.Path = range findings.LikelyPaths(ex.Hook, review) {
+		tried := trial.SendWithin(ctx, target, time.Second/2)
+		if _, ok := jsondoc.Lookup(jsondoc.Parse(tried.Response.Body), "response", "uid"); ok {
+			return trial.Hook.Path
+		}
+	}
+	return ""
+}

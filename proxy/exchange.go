@@ -77,17 +77,17 @@ type FailureKind int
 
 // The kinds of failure.
 const (
-	NotListening   FailureKind = iota + 1
-	NotTLS                     // --to says https, and the server speaks plain HTTP
-	OnlyTLS                    // --to says http, and the server speaks TLS
-	BadHandshake               // TLS itself failed
-	Closed                     // the connection closed after the request, and the server lives
-	Died                       // the server went away during the call
-	Stopped                    // the server was shut down during the call
-	NotHTTP                    // the answer was not HTTP, or was cut short
-	TooLarge                   // the answer is over the limit
-	TooSlow                    // the webhook had the call at the deadline
-	StillHeld                  // the webhook was still away at the deadline
-	Down                       // the webhook cannot be started
-	InjectedFault              // the user asked for it
+	NotListening  FailureKind = iota + 1
+	NotTLS                    // --to says https, and the server speaks plain HTTP
+	OnlyTLS                   // --to says http, and the server speaks TLS
+	BadHandshake              // TLS itself failed
+	Closed                    // the connection closed after the request, and the server lives
+	Died                      // the server went away during the call
+	Stopped                   // the server was shut down during the call
+	NotHTTP                   // the answer was not HTTP, or was cut short
+	TooLarge                  // the answer is over the limit
+	TooSlow                   // the webhook had the call at the deadline
+	StillHeld                 // the webhook was still away at the deadline
+	Down                      // the webhook cannot be started
+	InjectedFault             // the user asked for it
 )

@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/gofrs/flock"
+
 	"github.com/whdev/whdev"
 	"github.com/whdev/whdev/internal/private"
 )
@@ -22,6 +24,15 @@ import (
 //
 //go:embed released
 var released embed.FS
+
+// Warm gets the relay for a node's architecture ready while its pod starts.
+// Slow is called if that takes compiling.
+func Warm(ctx context.Context, arch string, slow func()) {
+	if arch == "amd64" || arch == "arm64" {
+		defer time.AfterFunc(time.Second, slow).Stop()
+		_, _ = Binary(ctx, arch) // the upload asks again, and reports the error
+	}
+}
 
 // Binary returns the gzipped relay for Linux on arch. Unless this is a release
 // build, the first call compiles it into the user's cache.
@@ -50,6 +61,11 @@ func Binary(ctx context.Context, arch string) ([]byte, error) {
 		return nil, err
 	}
 	path := filepath.Join(cache, fmt.Sprintf("relay-%s-%.8x.gz", arch, hash.Sum(nil)))
+	compiling := flock.New(path + ".lock")
+	if _, err := compiling.TryLockContext(ctx, 20*time.Millisecond); err != nil {
+		return nil, fmt.Errorf("waiting for another compile of the relay: %w", err)
+	}
+	defer func() { _ = compiling.Unlock() }()
 	if packed, err := os.ReadFile(path); err == nil {
 		return packed, nil
 	}

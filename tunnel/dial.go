@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -15,12 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/tools/portforward"
-	"k8s.io/client-go/tools/remotecommand"
-	"k8s.io/client-go/transport/spdy"
-	"k8s.io/streaming/pkg/httpstream"
 
+	"github.com/whdev/whdev/internal/cluster"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -132,120 +126,14 @@ func Handshake(stream io.ReadWriteCloser, token []byte) (*wire.Link, error) {
 	return wire.NewLink(stream), nil
 }
 
-func (r *Relay) podURL(subresource string) *url.URL {
-	return r.client.CoreV1().RESTClient().Post().Namespace(r.Namespace).Resource("pods").Name(r.Name).SubResource(subresource).URL()
-}
-
-func shouldFallBack(err error) bool {
-	return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
-}
-
-// stream is a pair of pipes that closes as one.
-type stream struct {
-	io.Reader
-	io.Writer
-	close func()
-}
-
-func (s stream) Close() error {
-	s.close()
-	return nil
-}
-
 func (r *Relay) portForward(context.Context) (io.ReadWriteCloser, error) {
-	address := r.podURL("portforward")
-	overWebSocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(address, r.client.Config)
-	if err != nil {
-		return nil, err
-	}
-	transport, upgrader, err := spdy.RoundTripperFor(r.client.Config)
-	if err != nil {
-		return nil, err
-	}
-	overSPDY := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, address)
-	conn, _, err := portforward.NewFallbackDialerForStreaming(overWebSocket, overSPDY, shouldFallBack).Dial(portforward.PortForwardProtocolV1Name)
-	if err != nil {
-		return nil, err
-	}
-	headers := func(streamType string) http.Header {
-		h := http.Header{}
-		h.Set(corev1.StreamType, streamType)
-		h.Set(corev1.PortHeader, strconv.Itoa(r.port()+1))
-		h.Set(corev1.PortForwardRequestIDHeader, "0")
-		return h
-	}
-	// Closing waits for a write, which a dead link can block for minutes.
-	hangUp := func() { go func() { _ = conn.Close() }() }
-	problems, err := conn.CreateStream(headers(corev1.StreamTypeError))
-	if err != nil {
-		hangUp()
-		return nil, err
-	}
-	data, err := conn.CreateStream(headers(corev1.StreamTypeData))
-	if err != nil {
-		hangUp()
-		return nil, err
-	}
-	// The pipe lets Close end a Read at once, and carries the runtime's error.
-	from, into := io.Pipe()
-	go func() {
-		_, err := io.Copy(into, data)
-		into.CloseWithError(err)
-	}()
-	go func() {
-		if problem, _ := io.ReadAll(io.LimitReader(problems, 4<<10)); len(problem) > 0 {
-			into.CloseWithError(errors.New(string(problem)))
-		}
-	}()
-	return stream{from, data, func() { _ = from.Close(); hangUp() }}, nil
+	return r.inPod().PortForward(r.port() + 1)
 }
 
 func (r *Relay) attach(ctx context.Context) (io.ReadWriteCloser, error) {
-	return r.exec(context.WithoutCancel(ctx), r.binaryPath(), "--attach", "--port", strconv.Itoa(r.port()))
+	return r.inPod().Exec(context.WithoutCancel(ctx), containerName, r.binaryPath(), "--attach", "--port", strconv.Itoa(r.port()))
 }
 
-// exec runs a command in the relay's container. A failure of the command is
-// the error of the stream's Read.
-func (r *Relay) exec(ctx context.Context, command ...string) (io.ReadWriteCloser, error) {
-	address := r.podURL("exec")
-	query, err := scheme.ParameterCodec.EncodeParameters(&corev1.PodExecOptions{
-		Container: containerName, Command: command, Stdin: true, Stdout: true, Stderr: true,
-	}, corev1.SchemeGroupVersion)
-	if err != nil {
-		return nil, err
-	}
-	address.RawQuery = query.Encode()
-	overWebSocket, err := remotecommand.NewWebSocketExecutor(r.client.Config, http.MethodGet, address.String())
-	if err != nil {
-		return nil, err
-	}
-	overSPDY, err := remotecommand.NewSPDYExecutor(r.client.Config, http.MethodPost, address)
-	if err != nil {
-		return nil, err
-	}
-	executor, err := remotecommand.NewFallbackExecutor(overWebSocket, overSPDY, shouldFallBack)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	stdin, toStdin := io.Pipe()
-	fromStdout, stdout := io.Pipe()
-	go func() {
-		var stderr firstWrite
-		err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
-		if said := stderr.text.Load(); err != nil && said != nil {
-			err = fmt.Errorf("%w: %s", err, strings.TrimSpace(*said))
-		}
-		stdout.CloseWithError(err)
-		stdin.CloseWithError(err)
-	}()
-	return stream{fromStdout, toStdin, func() { cancel(); _ = fromStdout.Close(); _ = toStdin.Close() }}, nil
-}
-
-// firstWrite keeps the start of a command's error output.
-type firstWrite struct{ text atomic.Pointer[string] }
-
-func (w *firstWrite) Write(p []byte) (int, error) {
-	w.text.CompareAndSwap(nil, new(string(p)))
-	return len(p), nil
+func (r *Relay) inPod() cluster.Pod {
+	return cluster.Pod{Client: r.client, Namespace: r.Namespace, Name: r.Name}
 }

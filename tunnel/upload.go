@@ -59,7 +59,7 @@ func (r *Relay) Upload(ctx context.Context) error {
 func (r *Relay) upload(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute) // it may include compiling
 	defer cancel()
-	shell, err := r.exec(ctx, "sh", "-c", uploadScript)
+	shell, err := r.inPod().Exec(ctx, containerName, "sh", "-c", uploadScript)
 	if err != nil {
 		return err
 	}

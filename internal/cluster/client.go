@@ -11,6 +11,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -43,6 +45,18 @@ func (s Selection) Loader() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = s.Kubeconfig
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: s.Context})
+}
+
+// Files are the selected kubeconfig's, as far as they exist, by their absolute paths.
+func (s Selection) Files() (files []string) {
+	for _, file := range s.Loader().ConfigAccess().GetLoadingPrecedence() {
+		if path, err := filepath.Abs(file); err == nil {
+			if _, err := os.Stat(path); err == nil {
+				files = append(files, path)
+			}
+		}
+	}
+	return files
 }
 
 // Client is a connection to one cluster.

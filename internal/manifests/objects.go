@@ -186,3 +186,10 @@ func KeysOf(t reflect.Type) (keys []string) {
 	}
 	return keys
 }
+
+// WithTypeMeta is the document with the apiVersion and kind that it may have from its List.
+func (o Object) WithTypeMeta() json.RawMessage {
+	doc := jsondoc.Get[jsondoc.Object](jsondoc.Parse(o.JSON))
+	doc["apiVersion"], doc["kind"] = o.APIVersion, o.Kind
+	return jsondoc.Encode(doc)
+}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+
+	"github.com/whdev/whdev/internal/cluster"
 )
 
 // shorthand is RESOURCE[.GROUP][/SUBRESOURCE]=PATH.
@@ -51,4 +53,26 @@ func (in *Input) AddShorthand(kind string, values []string) error {
 	in.Sources = append(in.Sources, c.Source)
 	in.Configurations = append(in.Configurations, c)
 	return nil
+}
+
+// ResolveShorthand fills in the group of a resource that a flag named without
+// one, as kubectl would: "deployments" means deployments.apps.
+func (in *Input) ResolveShorthand(catalog *cluster.Catalog) {
+	for _, c := range in.Configurations {
+		for _, webhook := range c.Webhooks {
+			if !c.Generated || !strings.HasPrefix(c.Source, "--") || webhook.Rules[0].APIGroups[0] != "" {
+				continue
+			}
+			rule := webhook.Rules[0]
+			name, _, _ := strings.Cut(rule.Resources[0], "/")
+			if _, core := catalog.Find(func(r cluster.Resource) bool { return r.Group == "" && r.Resource == name }); core {
+				continue
+			}
+			if r, ok := catalog.Find(func(r cluster.Resource) bool { return r.Resource == name }); ok {
+				rule.APIGroups[0] = r.Group
+			} else if name == "*" {
+				rule.APIGroups[0] = "*"
+			}
+		}
+	}
 }

@@ -32,8 +32,7 @@ type Sink interface {
 
 // Process is the webhook's, where whdev runs it.
 type Process interface {
-	OutputSince(time.Time) []string
-	StoppedSince(time.Time) bool
+	Consult(*proxy.Exchange)
 	Stale() string
 }
 
@@ -81,6 +80,9 @@ func New(life context.Context, options Options) *Pipeline {
 // Close explains the calls that wait.
 func (p *Pipeline) Close() { p.queue.Close(2 * time.Second) }
 
+// Arrived is the proxy's stage of that name.
+func (p *Pipeline) Arrived(request wire.Request) { p.Hide.Learn(request.Body) }
+
 // Reply is the proxy's stage of that name.
 func (p *Pipeline) Reply(ex *proxy.Exchange) wire.Response {
 	defer func() { p.queue.Add(ex, len(ex.Request.Body)+len(ex.Response.Body)) }()
@@ -105,14 +107,8 @@ func (p *Pipeline) consultProcess(ex *proxy.Exchange) (warnings []string) {
 	if stale := p.Process.Stale(); stale != "" {
 		warnings = append(warnings, "this answer is from stale code, because the build fails: "+stale)
 	}
-	broke := ex.Failure != nil && (ex.Failure.Kind == proxy.Closed || ex.Failure.Kind == proxy.Died || ex.Failure.Kind == proxy.NotHTTP)
-	recovered := findings.IsRecoveredPanic(ex.Response.Body)
-	if broke && p.Process.StoppedSince(ex.Start.Add(ex.Held)) {
-		ex.Failure = &proxy.Failure{Kind: proxy.Stopped, Detail: "for a reload"}
-	} else if broke || recovered || ex.Response.Status >= http.StatusInternalServerError && ex.Altered == "" {
-		ex.Output = p.Process.OutputSince(ex.Start.Add(ex.Held))
-	}
-	if trace, ok := findings.ParseTrace(ex.Output); ok && recovered {
+	p.Process.Consult(ex)
+	if trace, ok := findings.ParseTrace(ex.Output); ok && findings.IsRecoveredPanic(ex.Response.Body) {
 		warnings = append(warnings, trace.String())
 	}
 	return warnings

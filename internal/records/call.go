@@ -5,6 +5,7 @@ package records
 import (
 	"bytes"
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"path"
@@ -92,6 +93,8 @@ type Replay struct {
 	// Diff leads from the recorded result to this one.
 	Diff []jsondoc.Line `json:"diff,omitempty"`
 	Note string         `json:"note,omitempty"`
+	// Saved is the file in which "whdev check" kept the input.
+	Saved string `json:"saved,omitempty"`
 }
 
 // Timing is where a call's time went, in milliseconds.
@@ -216,6 +219,15 @@ func (s *Summary) Object() string {
 		kind += "/" + s.Subresource
 	}
 	return kind + " " + name
+}
+
+// ReadableResponse is the response with its patch decoded.
+func (c *Call) ReadableResponse() jsondoc.Value {
+	response := jsondoc.Parse(c.Response)
+	if patch, err := base64.StdEncoding.DecodeString(jsondoc.Get[string](response, "patch")); err == nil && jsondoc.Parse(patch) != nil {
+		jsondoc.Get[jsondoc.Object](response)["patch"] = jsondoc.Parse(patch)
+	}
+	return response
 }
 
 // Size is about how much memory the call holds.

@@ -21,6 +21,13 @@ const (
 // Line writes any event as one line that is safe to print.
 func Line[T any](event T) []byte { return append(escapeControls(jsondoc.Encode(event)), '\n') }
 
+// Indent spreads a line out, for a file that people read and compare.
+func Indent(line []byte) []byte {
+	var out bytes.Buffer
+	_ = json.Indent(&out, line, "", "  ") // a line is valid JSON
+	return out.Bytes()
+}
+
 // Line writes the call as one line. It copies the two large parts, which are
 // valid JSON already.
 func (c *Call) Line() []byte {

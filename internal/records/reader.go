@@ -53,10 +53,29 @@ type Reader struct {
 // NewReader starts at the oldest record that is kept.
 func NewReader(dir state.Dir, run string) *Reader { return &Reader{dir: dir, run: run} }
 
+// NewRecentReader starts near the end.
+func NewRecentReader(dir state.Dir, run string) *Reader {
+	r := NewReader(dir, run)
+	if all := segments(dir.Run(run)); len(all) > 1 {
+		r.first = all[len(all)-2].first
+	}
+	return r
+}
+
 // Entry is a recorded call whose large parts have not been parsed.
 type Entry struct {
 	*Summary
-	line []byte
+	line    []byte
+	updated bool
+}
+
+// Line is the call as one line of JSON. It is valid only during the visit.
+func (e Entry) Line() []byte {
+	if !e.updated {
+		return append(e.line, '\n')
+	}
+	head := Line(e.Summary)
+	return append(append(head[:len(head)-2], e.line[bytes.Index(e.line, []byte(requestKey)):]...), '\n')
 }
 
 // Load returns the whole call. It works only during the visit.
@@ -139,8 +158,8 @@ func (r *Reader) Read(visit func(Entry) error, late func(*Update)) error {
 			for _, u := range updates[call.ID] {
 				call.Apply(u)
 			}
+			err = visit(Entry{&call.Summary, line, len(updates[call.ID]) > 0})
 			delete(updates, call.ID)
-			err = visit(Entry{&call.Summary, line})
 		}
 		if err == nil && *r == ahead {
 			return errStop
@@ -161,7 +180,7 @@ func (r *Reader) Read(visit func(Entry) error, late func(*Update)) error {
 
 // summaryOf returns nil for a line that is no call, or that was torn.
 func summaryOf(line []byte) (*Call, error) {
-	if !bytes.HasPrefix(line, []byte(callPrefix)) || !bytes.HasSuffix(line, []byte("}}")) {
+	if !bytes.HasPrefix(line, []byte(callPrefix)) || !bytes.HasSuffix(line, []byte("}}")) || !bytes.Contains(line, []byte(requestKey)) {
 		return nil, nil
 	}
 	call, err := parseSummary(line)
@@ -252,11 +271,7 @@ func Resolve(dir state.Dir, defaultRun, name string) (Run, *Call, error) {
 }
 
 func lastID(dir state.Dir, run string) (last int, err error) {
-	r := NewReader(dir, run)
-	if all := segments(dir.Run(run)); len(all) > 1 {
-		r.first = all[len(all)-2].first
-	}
-	err = r.Read(func(e Entry) error { last = max(last, e.ID); return nil }, func(*Update) {})
+	err = NewRecentReader(dir, run).Read(func(e Entry) error { last = max(last, e.ID); return nil }, func(*Update) {})
 	if err == nil && last == 0 {
 		err = fmt.Errorf("run %s has no calls yet", run)
 	}

@@ -3,6 +3,7 @@ package registration
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
@@ -23,7 +24,7 @@ import (
 // Convert points the wanted CRDs at the run.
 func (r *Registration) Convert(ctx context.Context) error {
 	for _, c := range r.wanted.Conversions {
-		r.hooks[r.endpoint.pathOf(c.hook())] = c.hook()
+		r.hooks[r.endpoint.pathOf(c.Hook())] = c.Hook()
 	}
 	r.router.Hooks(maps.Clone(r.hooks))
 	write, done := finishing(ctx)
@@ -38,7 +39,7 @@ func (r *Registration) Convert(ctx context.Context) error {
 }
 
 func (r *Registration) converter(c Conversion) undo.ClientConfig {
-	ours := r.endpoint.clientConfig(r.endpoint.pathOf(c.hook()))
+	ours := r.endpoint.clientConfig(r.endpoint.pathOf(c.Hook()))
 	return undo.ClientConfig{URL: ours.URL, Service: (*undo.Service)(ours.Service), CABundle: ours.CABundle}
 }
 
@@ -159,4 +160,14 @@ func firstOutside(ctx context.Context, client *cluster.Client, resource cluster.
 			return "", nil
 		}
 	}
+}
+
+// BeforeRedirect returns a redirected CRD with the converter that it had.
+func BeforeRedirect(crd *manifests.CRD) *manifests.CRD {
+	before := crd.DeepCopy()
+	before.Spec.Conversion = nil
+	if redirect, err := undo.ParseRedirect(crd.Annotations[undo.RedirectAnnotation]); err == nil {
+		_ = json.Unmarshal([]byte(runs.Encode(redirect.Original)), &before.Spec.Conversion) // the two types have one form
+	}
+	return before
 }

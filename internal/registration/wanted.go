@@ -182,6 +182,7 @@ func HookOf(c *manifests.Configuration, w *manifests.Webhook) proxy.Hook {
 	return hook
 }
 
-func (c Conversion) hook() proxy.Hook {
+// Hook describes the converter.
+func (c Conversion) Hook() proxy.Hook {
 	return proxy.Hook{Type: proxy.Conversion, Configuration: c.CRD, Name: c.CRD, Path: c.Path}
 }

@@ -6,8 +6,19 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/whdev/whdev/certs"
 	"github.com/whdev/whdev/internal/process"
+	"github.com/whdev/whdev/proxy"
 )
+
+// Environment tells a webhook where to listen, and with which certificate.
+func Environment(certDir string, target *proxy.Target) []string {
+	return []string{
+		"WHDEV_PORT=" + target.Port, "PORT=" + target.Port, "WHDEV_CERT_DIR=" + certDir,
+		"WHDEV_TLS_CERT=" + filepath.Join(certDir, certs.CertFile), "WHDEV_TLS_KEY=" + filepath.Join(certDir, certs.KeyFile),
+		"PYTHONUNBUFFERED=1", // or a trace would come long after its call
+	}
+}
 
 // recipe is how to get one version of the webhook running.
 type recipe struct{ build, run []string }

@@ -53,8 +53,8 @@ type Options struct {
 	Reloaded func()
 }
 
-// Supervisor runs one webhook. Build, Start, Keep and Stop are called in that
-// order, and the other methods at any time.
+// Supervisor runs one webhook. Build, Start and KeepInBackground are called in
+// that order, and the other methods at any time.
 type Supervisor struct {
 	Options
 	env      []string
@@ -68,6 +68,7 @@ type Supervisor struct {
 	tree    *process.Tree
 	started time.Time
 	advised bool
+	eager   bool // crashes are expected, and no reason to back off
 }
 
 // New starts nothing.
@@ -84,11 +85,17 @@ func (s *Supervisor) State() string { return *s.state.Load() }
 // Stale says why the running code is not the saved code, or "" if it is.
 func (s *Supervisor) Stale() string { return *s.stale.Load() }
 
-// OutputSince returns what the process has printed since a call began.
-func (s *Supervisor) OutputSince(start time.Time) []string { return s.output.settled(start) }
-
-// StoppedSince reports whether whdev has stopped the process since then.
-func (s *Supervisor) StoppedSince(start time.Time) bool { return s.stopping.Load() > start.UnixNano() }
+// Consult adds to a call that went wrong what the process printed during it,
+// or that whdev itself stopped the process.
+func (s *Supervisor) Consult(ex *proxy.Exchange) {
+	sent := ex.Start.Add(ex.Held)
+	broke := ex.Failure != nil && (ex.Failure.Kind == proxy.Closed || ex.Failure.Kind == proxy.Died || ex.Failure.Kind == proxy.NotHTTP)
+	if broke && s.stopping.Load() > sent.UnixNano() {
+		ex.Failure = &proxy.Failure{Kind: proxy.Stopped, Detail: "for a reload"}
+	} else if broke || findings.IsRecoveredPanic(ex.Response.Body) || ex.Response.Status >= 500 && ex.Altered == "" {
+		ex.Output = s.output.settled(sent)
+	}
+}
 
 func (s *Supervisor) launch(argv, env []string, line func(string)) (*process.Tree, error) {
 	command := exec.Command(argv[0], argv[1:]...) //nolint:noctx // the whole tree is stopped, by Stop
@@ -217,8 +224,8 @@ func (s *Supervisor) Stop() {
 	}
 }
 
-// Keep reloads on each save and restarts after each crash, until ctx ends.
-func (s *Supervisor) Keep(ctx context.Context, saves <-chan []string) {
+func (s *Supervisor) keep(ctx context.Context, watcher *Watcher) {
+	saves := watcher.Changes
 	var retry <-chan time.Time
 	backOff := time.Duration(0)
 	for ctx.Err() == nil {
@@ -230,10 +237,12 @@ func (s *Supervisor) Keep(ctx context.Context, saves <-chan []string) {
 		var failure error
 		select {
 		case <-ctx.Done():
+		case problem := <-watcher.Problems:
+			s.Report.Warn("%v", problem)
 		case saved = <-saves:
 			backOff = 0
 		case <-exited:
-			if time.Since(s.started) > 10*time.Second {
+			if s.eager || time.Since(s.started) > 10*time.Second {
 				backOff = 0
 			}
 			s.Proxy.Gate.Hold("is being restarted after a crash")

@@ -27,7 +27,7 @@ const (
 	maxHashed = 2 << 20
 )
 
-// Watcher reports files whose content has changed.
+// Watcher reports files whose content has changed. The zero Watcher reports none.
 type Watcher struct {
 	// Changes delivers the paths of each save. Problems delivers what ends no watch.
 	Changes  <-chan []string
@@ -89,6 +89,9 @@ func (w *Watcher) Skip(paths ...string) {
 func (w *Watcher) Add(paths ...string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.events == nil {
+		return nil
+	}
 	for _, path := range paths {
 		path, err := filepath.Abs(path)
 		if err != nil {

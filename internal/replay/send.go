@@ -62,6 +62,7 @@ func (r Request) Envelope() []byte {
 
 // Send makes the call once, under a new uid. Only ctx limits it.
 func (r Request) Send(ctx context.Context, target *proxy.Target) *proxy.Exchange {
+	r.Hook.FailurePolicy = "" // with no API server, nothing ignores a failure
 	ex := &proxy.Exchange{Hook: r.Hook, Start: time.Now(), Request: wire.Request{
 		Path: r.Hook.Path, ContentType: "application/json", Accept: "application/json, */*", UserAgent: "whdev",
 		Body: r.With("uid", string(uuid.NewUUID())).Envelope(),
@@ -92,4 +93,12 @@ func FindPath(ctx context.Context, target *proxy.Target, ex *proxy.Exchange) str
 		}
 	}
 	return ""
+}
+
+// Without returns the request with one field left out.
+func (r Request) Without(key string) Request {
+	fields := jsondoc.Parse(r.Body)
+	jsondoc.Delete(fields, key)
+	r.Body = jsondoc.Encode(fields)
+	return r
 }

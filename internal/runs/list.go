@@ -158,6 +158,9 @@ func traces(configurations []manifests.Configuration, crds []metav1.PartialObjec
 
 const copyMark = "--whdev-"
 
+// IsCopy tells a copy or a twin from a probe.
+func IsCopy(name string) bool { return strings.Contains(name, copyMark) }
+
 // CopyName sorts right after the original, which keeps the order of mutations.
 func CopyName(original, tag string) string {
 	suffix := copyMark + tag

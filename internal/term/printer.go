@@ -2,7 +2,6 @@ package term
 
 import (
 	"cmp"
-	"encoding/base64"
 	"fmt"
 	"io"
 	"strings"
@@ -87,8 +86,32 @@ func (p *Printer) Call(c *records.Call) {
 		p.Diff(diff)
 	}
 	p.Remarks(&c.Summary)
+	p.replay(c)
 	if p.Verbose {
 		p.bodies(c, indent)
+	}
+}
+
+// replay says how a call that whdev made compares with its recording.
+func (p *Printer) replay(c *records.Call) {
+	r := c.Replay
+	switch {
+	case r == nil:
+		return
+	case r.Was == "":
+		p.Note("from " + r.Of)
+	case !r.Changed:
+		p.Note(r.Of + ": the same as recorded")
+	case r.Was != c.Verdict:
+		p.Printf("%s%s\n", indent, p.Style.paint(bold, Clean(fmt.Sprintf("%s: %s -> %s", r.Of, r.Was, c.Verdict))))
+	case len(r.Diff) > 0:
+		p.Printf("%s%s\n", indent, p.Style.paint(bold, Clean(r.Of+": the result differs from the recorded one")))
+		p.Diff(r.Diff)
+	default:
+		p.Printf("%s%s\n", indent, p.Style.paint(bold, Clean(r.Of+": the message differs from the recorded one")))
+	}
+	if r.Note != "" {
+		p.Note(r.Note)
 	}
 }
 
@@ -200,10 +223,7 @@ func (p *Printer) heading(margin, title string) {
 }
 
 func (p *Printer) bodies(c *records.Call, margin string) {
-	response := jsondoc.Parse(c.Response)
-	if patch, err := base64.StdEncoding.DecodeString(jsondoc.Get[string](response, "patch")); err == nil && jsondoc.Parse(patch) != nil {
-		jsondoc.Get[jsondoc.Object](response)["patch"] = jsondoc.Parse(patch)
-	}
+	response := c.ReadableResponse()
 	answer, title := "", "response"
 	if !jsondoc.IsZero(response) {
 		answer = jsondoc.YAML(response)

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/records"
+	"github.com/whdev/whdev/internal/runs"
+	"github.com/whdev/whdev/internal/state"
+	"github.com/whdev/whdev/internal/term"
+	"github.com/whdev/whdev/internal/words"
+)
+
+type runEvent struct {
+	Event   string    `json:"event"`
+	Run     string    `json:"run"`
+	Owner   string    `json:"owner"`
+	Machine string    `json:"machine"`
+	Started time.Time `json:"started,omitzero"`
+	Route   string    `json:"route"`
+	Scope   string    `json:"scope"`
+	Alive   bool      `json:"alive"`
+}
+
+func eventOf(event string, run runs.Run) []byte {
+	return records.Line(runEvent{event, run.ID(), run.Scope.User, run.Machine, run.Started, run.Route, run.Scope.Brief(), run.Alive})
+}
+
+// survey connects, and returns the user with the cluster's runs.
+func survey(cmd *cobra.Command, selection *cluster.Selection) (client *cluster.Client, user string, found runs.Survey, err error) {
+	if client, err = connect(cmd, selection); err != nil {
+		return nil, "", found, err
+	}
+	who, err := client.WhoAmI(cmd.Context())
+	if err != nil {
+		return nil, "", found, err
+	}
+	local, _ := state.Locate() // without it, every run is judged by its heartbeat
+	found, err = runs.Take(cmd.Context(), client, local, runs.WithCRDs)
+	return client, who.Username, found, err
+}
+
+func newStatus() *cobra.Command {
+	var selection cluster.Selection
+	var output outputFormat
+	cmd := &cobra.Command{
+		Use: "status", Short: "List the runs in a cluster, alive or dead", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			client, _, found, err := survey(cmd, &selection)
+			if err != nil {
+				return err
+			}
+			if len(found.Runs) == 0 {
+				say("No runs in context %s.", client.Selection.Context)
+				return nil
+			}
+			return printing(output, false, func(p *term.Printer, _ func() error) error {
+				rows := [][]string{{"RUN", "OWNER", "MACHINE", "AGE", "ROUTE", "SCOPE", "STATE"}}
+				for _, run := range found.Runs {
+					if p.JSON {
+						p.Printf("%s", eventOf("run", run))
+					}
+					rows = append(rows, []string{
+						run.ID(), cmp.Or(run.Scope.User, "?"), cmp.Or(run.Machine, "?"), duration.HumanDuration(run.Age), cmp.Or(run.Route, "?"),
+						cmp.Or(run.Scope.Brief(), "?"), map[bool]string{true: "alive", false: "dead"}[run.Alive],
+					})
+				}
+				p.Table(rows)
+				return nil
+			})
+		},
+	}
+	clusterFlags(cmd.Flags(), &selection)
+	outputFlag(cmd.Flags(), &output)
+	return cmd
+}
+
+func newDown() *cobra.Command {
+	var selection cluster.Selection
+	var output outputFormat
+	cmd := &cobra.Command{
+		Use: "down [RUN]", Short: "Remove every dead run from a cluster, or one run even if it is alive", Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			client, user, found, err := survey(cmd, &selection)
+			if err != nil {
+				return err
+			}
+			doomed := slices.DeleteFunc(slices.Clone(found.Runs), func(run runs.Run) bool {
+				return len(args) == 0 && run.Alive || len(args) == 1 && run.ID() != args[0]
+			})
+			if len(doomed) == 0 && len(args) == 1 {
+				return fmt.Errorf("context %s has no run %q; whdev status lists its runs", client.Selection.Context, args[0])
+			} else if len(doomed) == 0 {
+				say("No dead runs in context %s, and %s.", client.Selection.Context, words.Count(len(found.Runs), "live run"))
+			}
+			return printing(output, false, func(p *term.Printer, _ func() error) (all error) {
+				for _, run := range doomed {
+					if err := run.Remove(cmd.Context(), client, user); err != nil {
+						all = errors.Join(all, err)
+					} else if p.JSON {
+						p.Printf("%s", eventOf("removed", run))
+					} else {
+						p.Printf("removed run %s\n", term.Clean(run.ID()))
+					}
+				}
+				return all
+			})
+		},
+	}
+	clusterFlags(cmd.Flags(), &selection)
+	outputFlag(cmd.Flags(), &output)
+	return cmd
+}

@@ -1,0 +1,4 @@
+version: 1
+filename: webhooks.yaml
+install-crds: true
+command: go run .

@@ -1,0 +1,224 @@
+// Package doctor finds broken webhook set-ups, in manifests and in clusters.
+// It follows each webhook along its chain, and stops at the first broken link.
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/findings"
+	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/runs"
+	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/words"
+)
+
+// Report is the result of an examination.
+type Report struct {
+	// Examined names the configurations and CRDs, and Webhooks counts what is in them.
+	Examined []string
+	Webhooks int
+	Findings []findings.Finding
+}
+
+// caller is an admission webhook or a CRD's converter.
+type caller struct {
+	// owner is the configuration or the CRD, as kubectl names it.
+	owner string
+	meta  metav1.ObjectMeta
+	to    admissionv1.WebhookClientConfig
+	// pointer leads to the clientConfig within the owner.
+	pointer string
+
+	configuration *manifests.Configuration // with webhook, or else crd
+	webhook       *manifests.Webhook
+	crd           *manifests.CRD
+
+	// broken is the root cause, if calls cannot succeed.
+	broken *findings.Finding
+	found  []findings.Finding
+}
+
+func (c *caller) subject() string {
+	if c.webhook == nil {
+		return c.owner
+	}
+	return c.owner + " (" + c.webhook.Name + ")"
+}
+
+func (c *caller) isNamed(name string) bool {
+	return name == "" || strings.EqualFold(name, c.owner) || name == c.meta.Name || c.webhook != nil && name == c.webhook.Name
+}
+
+// note takes findings, and the first error among them as the root cause.
+func (c *caller) note(all ...findings.Finding) {
+	for _, f := range all {
+		if f.Severity == findings.Error && c.broken == nil {
+			c.broken = &f
+		}
+		c.found = append(c.found, f)
+	}
+}
+
+func (w *world) callers() (all []*caller) {
+	for i := range w.configurations {
+		c := &w.configurations[i]
+		for j := range c.Webhooks {
+			all = append(all, &caller{
+				owner: c.String(), meta: c.ObjectMeta, to: c.Webhooks[j].ClientConfig, pointer: fmt.Sprintf("/webhooks/%d/clientConfig", j),
+				configuration: c, webhook: &c.Webhooks[j],
+			})
+		}
+	}
+	for i := range w.crds {
+		if to, ok := manifests.Converter(&w.crds[i]); ok {
+			all = append(all, &caller{owner: "crd/" + w.crds[i].Name, meta: w.crds[i].ObjectMeta, to: to, pointer: "/spec/conversion/webhook/clientConfig", crd: &w.crds[i]})
+		}
+	}
+	return all
+}
+
+// Manifests examines an input without a cluster. Installed, which may be nil,
+// is what the input would be applied over.
+func Manifests(ctx context.Context, input *manifests.Input, installed *Installed, name string) (Report, error) {
+	w := fromInput(input)
+	w.installed = installed
+	return w.examine(ctx, name)
+}
+
+// Cluster examines what is installed: all of it, or one configuration, webhook or CRD.
+func Cluster(ctx context.Context, client *cluster.Client, survey runs.Survey, name string) (Report, error) {
+	w, err := fromCluster(ctx, client, survey)
+	if err != nil {
+		return Report{}, err
+	}
+	return w.examine(ctx, name)
+}
+
+func (w *world) examine(ctx context.Context, name string) (report Report, err error) {
+	all := w.callers()
+	chosen := slices.DeleteFunc(slices.Clone(all), func(c *caller) bool { return !c.isNamed(name) })
+	var known []string
+	for i := range w.configurations {
+		c := &w.configurations[i]
+		if known = append(known, c.Name); name == "" || slices.ContainsFunc(chosen, func(one *caller) bool { return one.configuration == c }) || c.Name == name {
+			report.Examined = append(report.Examined, c.String())
+			report.Findings = append(report.Findings, about(c.String(), w.configurationFindings(c))...)
+		}
+	}
+	for i := range w.crds {
+		if crd := &w.crds[i]; name == "" || strings.TrimPrefix(name, "crd/") == crd.Name {
+			if _, converts := manifests.Converter(crd); converts || name != "" {
+				report.Examined = append(report.Examined, "crd/"+crd.Name)
+			}
+			report.Findings = append(report.Findings, about("crd/"+crd.Name, w.crdFindings(crd))...)
+		}
+	}
+	if name != "" && len(report.Examined) == 0 {
+		return report, &NotFoundError{name, words.DidYouMean(name, known)}
+	}
+	forEach(chosen, func(c *caller) { w.followChain(ctx, c) })
+	if w.client != nil {
+		w.tryCalls(ctx, all, chosen)
+	}
+	forEach(chosen, func(c *caller) { c.found = append(c.found, w.ruleFindings(ctx, c)...) })
+	report.Webhooks = len(chosen)
+	report.Findings = slices.Concat(report.Findings, gather(chosen), w.general)
+	slices.SortStableFunc(report.Findings, func(a, b findings.Finding) int { return cmp.Compare(rank(a), rank(b)) })
+	return report, context.Cause(ctx)
+}
+
+// NotFoundError reports a name that nothing has.
+type NotFoundError struct{ name, hint string }
+
+func (e *NotFoundError) Error() string {
+	return fmt.Sprintf("no webhook configuration, webhook or CRD is named %q%s", e.name, e.hint)
+}
+
+func rank(f findings.Finding) int {
+	return slices.Index([]findings.Severity{findings.Error, findings.Warning, findings.Advice}, f.Severity)
+}
+
+func forEach[T any](items []T, do func(T)) {
+	var all errgroup.Group
+	all.SetLimit(64)
+	for _, item := range items {
+		all.Go(func() error { do(item); return nil })
+	}
+	_ = all.Wait() // none fails
+}
+
+func about(subject string, all []findings.Finding) []findings.Finding {
+	for i := range all {
+		all[i].Subject = subject
+	}
+	return all
+}
+
+// gather reports what several webhooks of one owner share once, with a patch
+// that mends them all.
+func gather(callers []*caller) (all []findings.Finding) {
+	type key struct {
+		owner string
+		findings.Finding
+	}
+	var order []key
+	sharers := map[key][]*caller{}
+	for _, c := range callers {
+		for _, f := range c.found {
+			k := key{c.owner, f}
+			if sharers[k] == nil {
+				order = append(order, k)
+			}
+			sharers[k] = append(sharers[k], c)
+		}
+	}
+	for _, k := range order {
+		f := k.Finding
+		if f.Subject = sharers[k][0].subject(); len(sharers[k]) > 1 {
+			f.Subject = fmt.Sprintf("%s (%s)", k.owner, words.Count(len(sharers[k]), "webhook"))
+		}
+		if before, edits, ok := strings.Cut(f.Fix, patchMark); ok {
+			f.Fix = before + patchCommand(edits, sharers[k])
+		}
+		all = append(all, f)
+	}
+	return all
+}
+
+// BeforeUp makes the checks that need no cluster on what a run will register,
+// with the cluster's own resources in place of a guess. It leaves out advice,
+// and what the run replaces only makes a warning.
+func BeforeUp(ctx context.Context, input *manifests.Input, chosen []manifests.Configuration, catalog *cluster.Catalog, installed []manifests.Configuration) (all []findings.Finding) {
+	w := fromInput(input)
+	w.catalog, w.exactCatalog, w.installed = catalog, true, &Installed{Configurations: installed}
+	w.configurations = slices.Clone(chosen)
+	for i := range w.configurations {
+		w.configurations[i].Webhooks = slices.Clone(w.configurations[i].Webhooks)
+		for j := range w.configurations[i].Webhooks {
+			webhook := &w.configurations[i].Webhooks[j]
+			webhook.MatchConditions = slices.DeleteFunc(slices.Clone(webhook.MatchConditions), func(m admissionv1.MatchCondition) bool { return strings.HasPrefix(m.Name, undo.ClaimPrefix) })
+		}
+	}
+	report, _ := w.examine(ctx, "") // it has no name to miss, and the caller sees ctx end
+	matters := []findings.Code{findings.RuleMatchesNothing, findings.MatchConditionError, findings.ConversionStrategyWrong, findings.MatchPolicyWrongVersion}
+	for _, f := range report.Findings {
+		switch {
+		case f.Severity == findings.Advice:
+		case slices.Contains(matters, f.Code):
+			all = append(all, f)
+		case f.Severity == findings.Error:
+			f.Severity, f.Message = findings.Warning, f.Message+" (this run is not affected; a deployment would be)"
+			all = append(all, f)
+		}
+	}
+	return all
+}

@@ -1,0 +1,212 @@
+package up
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/registration"
+	"github.com/whdev/whdev/internal/runs"
+	"github.com/whdev/whdev/internal/scope"
+	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/words"
+)
+
+// decision works out what to register from the options, the input and the cluster.
+type decision struct {
+	Registered
+	facts
+	run    *run
+	client *cluster.Client
+	input  *manifests.Input
+	// tag is the run's current one.
+	tag    string
+	wanted registration.Wanted
+}
+
+func (d *decision) make(ctx context.Context) (registration.Wanted, error) {
+	all := d.AllNamespaces || d.run.Sandbox && len(d.Namespaces) == 0
+	within, err := scope.New(d.user, d.client.Namespace, d.Namespaces, all)
+	if err != nil {
+		return d.wanted, err
+	}
+	installs := d.InstallCRDs || d.run.Sandbox
+	d.wanted = registration.Wanted{Scope: within, SharedNamespace: d.run.Relay.SharedNamespace, Timeout: int32(d.Timeout.Seconds()), Catalog: d.catalog}
+	if installs {
+		d.wanted.Catalog = d.catalog.With(d.input.CRDs)
+	}
+	d.input.ResolveShorthand(d.catalog.With(d.input.CRDs))
+	converted, err := d.pick()
+	if err != nil {
+		return d.wanted, err
+	}
+	if err := errors.Join(d.refuseDoubles(ctx), d.wanted.Validate(ctx, d.client)); err != nil {
+		return d.wanted, err
+	}
+	if installs {
+		created, err := registration.InstallCRDs(ctx, d.client, d.input.CRDs)
+		if len(created) > 0 && !d.run.Sandbox {
+			slices.Sort(created)
+			d.run.console.Say("installed %s, which will stay: %s", words.Count(len(created), "CRD"), words.List(created))
+		}
+		if err != nil {
+			return d.wanted, err
+		}
+	}
+	if err := d.pickConversions(ctx, converted); err != nil {
+		return d.wanted, err
+	}
+	d.remark(ctx)
+	return d.wanted, nil
+}
+
+// others are the configurations that no run of whdev made.
+func (d *decision) others() []manifests.Configuration {
+	return slices.DeleteFunc(slices.Clone(d.survey.Configurations), func(c manifests.Configuration) bool { return runs.TagOf(c.ObjectMeta) != "" })
+}
+
+// named finds the installed configurations of --intercept or --tap.
+func (d *decision) named(flag string, names []string) (found []manifests.Configuration, err error) {
+	for _, name := range names {
+		if strings.HasPrefix(name, "crd/") {
+			continue
+		}
+		known, before := []string{}, len(found)
+		for _, c := range d.others() {
+			if known = append(known, c.Name); name == c.Name || strings.EqualFold(name, c.String()) {
+				found = append(found, c)
+			}
+		}
+		if len(found) == before {
+			return nil, fmt.Errorf("%s %s: no such webhook configuration is installed%s; `whdev doctor` lists those that are", flag, name, words.DidYouMean(name, known))
+		}
+	}
+	return found, nil
+}
+
+// pick chooses the copies and intercepts, and returns the input's CRDs that have a converter.
+func (d *decision) pick() ([]manifests.CRD, error) {
+	intercepted, interceptErr := d.named("--intercept", d.Intercept)
+	tapped, tapErr := d.named("--tap", d.Tap)
+	if err := errors.Join(interceptErr, tapErr); err != nil {
+		return nil, err
+	}
+	installed := slices.Concat(intercepted, tapped)
+	knows := func(all []manifests.Configuration) func(string) bool {
+		return func(name string) bool {
+			return slices.ContainsFunc(all, func(c manifests.Configuration) bool { return c.Name == name || hasWebhook(&c, name) })
+		}
+	}
+	// --only may name the webhooks of the input, or of what is installed.
+	forInput := slices.DeleteFunc(slices.Clone(d.Only), func(name string) bool { return knows(installed)(name) && !knows(d.input.Configurations)(name) })
+	selection, err := d.input.Select(forInput)
+	if err != nil {
+		return nil, err
+	}
+	if len(forInput) == 0 && len(d.Only) > 0 {
+		selection = manifests.Selection{}
+	}
+	if _, err := (&manifests.Input{Configurations: intercepted}).Select(nil); err != nil && len(d.Only) == 0 {
+		return nil, err
+	}
+	for i, c := range installed {
+		intercept := registration.Intercept{Original: c, Tap: i >= len(intercepted)}
+		if !slices.Contains(d.Only, c.Name) {
+			intercept.Only = slices.DeleteFunc(slices.Clone(d.Only), func(name string) bool { return !hasWebhook(&c, name) })
+		}
+		if len(d.Only) > 0 && len(intercept.Only) == 0 && !slices.Contains(d.Only, c.Name) ||
+			slices.ContainsFunc(d.wanted.Intercepts, func(other registration.Intercept) bool { return other.Original.Ref() == c.Ref() }) {
+			continue
+		}
+		if err := intercept.Conflict(d.wanted.Scope, d.catalog, d.run.id); err != nil {
+			return nil, err
+		}
+		d.wanted.Intercepts = append(d.wanted.Intercepts, intercept)
+	}
+	for _, c := range selection.Configurations {
+		// The twin takes the place of the input's own version of a webhook.
+		c.Webhooks = slices.DeleteFunc(c.Webhooks, func(w manifests.Webhook) bool {
+			return slices.ContainsFunc(installed, func(other manifests.Configuration) bool { return other.Kind == c.Kind && hasWebhook(&other, w.Name) })
+		})
+		if len(c.Webhooks) > 0 && slices.ContainsFunc(installed, func(other manifests.Configuration) bool { return other.Ref() == c.Ref() }) {
+			c.Name += "-new" // the twin has its name
+		}
+		if len(c.Webhooks) > 0 {
+			d.wanted.Copies = append(d.wanted.Copies, c)
+		}
+	}
+	return selection.Converted, nil
+}
+
+func hasWebhook(c *manifests.Configuration, name string) bool {
+	return slices.ContainsFunc(c.Webhooks, func(w manifests.Webhook) bool { return w.Name == name })
+}
+
+func (d *decision) pickConversions(ctx context.Context, converted []manifests.CRD) error {
+	asked := map[string]bool{}
+	for _, name := range d.Intercept {
+		if name, isCRD := strings.CutPrefix(name, "crd/"); isCRD {
+			if asked[name] = true; !slices.ContainsFunc(converted, func(crd manifests.CRD) bool { return crd.Name == name }) {
+				converted = append(converted, manifests.CRD{})
+				converted[len(converted)-1].Name = name
+			}
+		}
+	}
+	var passedOver []string
+	for _, given := range converted {
+		objection, err := d.pickConversion(ctx, &given, asked[given.Name])
+		if err != nil {
+			return err
+		}
+		if objection != "" {
+			passedOver = append(passedOver, fmt.Sprintf("the conversions of %s stay as they are: %s", given.Name, objection))
+		}
+	}
+	if len(d.wanted.Configurations())+len(d.wanted.Conversions) == 0 {
+		return errors.New(strings.Join(append([]string{"there is nothing to register"}, passedOver...), "; "))
+	}
+	for _, remark := range passedOver {
+		d.run.warnOnce("%s", remark)
+	}
+	return nil
+}
+
+func (d *decision) pickConversion(ctx context.Context, given *manifests.CRD, asked bool) (objection string, err error) {
+	installed, err := cluster.Get[manifests.CRD](ctx, d.client, undo.CRDsPath+"/"+given.Name)
+	switch {
+	case apierrors.IsNotFound(err) && asked:
+		return "", fmt.Errorf("--intercept crd/%s: no such CRD is installed; give its full name, as in widgets.example.com", given.Name)
+	case apierrors.IsNotFound(err):
+		return "it is not installed; apply it, or pass --install-crds", nil
+	case err != nil:
+		return "", fmt.Errorf("reading the CRD %s: %w", given.Name, err)
+	}
+	holder := registration.Holder(installed.Annotations)
+	if _, err := undo.Load(ctx, d.client.API, holder); holder != "" && holder != "unknown" && undo.HasCode(err, 404) {
+		if err := (undo.Plan{Tag: holder, CRDs: []string{given.Name}}).Revert(ctx, d.client.API); err != nil {
+			return "", err
+		}
+		return d.pickConversion(ctx, given, asked) // its holder was gone, and now its annotation is
+	}
+	conversion, ok := registration.ConversionOf(given, installed)
+	if holder == d.tag {
+		conversion, ok = registration.ConversionOf(given, registration.BeforeRedirect(installed))
+	} else if !asked || holder != "" {
+		objection = registration.Objection(ctx, d.client, installed, d.wanted.Scope)
+	}
+	switch {
+	case asked && objection != "":
+		return "", errors.New(objection)
+	case !ok:
+		return "", fmt.Errorf("--intercept crd/%s: it has no conversion webhook; pass -f with a version of the CRD that has", given.Name)
+	case objection == "":
+		d.wanted.Conversions = append(d.wanted.Conversions, conversion)
+	}
+	return objection, nil
+}

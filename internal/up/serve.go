@@ -1,0 +1,170 @@
+package up
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/inspector"
+	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/registration"
+	"github.com/whdev/whdev/internal/runs"
+	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/tunnel/wire"
+)
+
+// maxOutage is how long a run tries to get its cluster back.
+const maxOutage = 12 * time.Hour
+
+// leftBehindError is a clean-up that failed. It matters even after Ctrl-C.
+type leftBehindError struct{ error }
+
+// serve keeps a session in the cluster until ctx ends, or one ends for good.
+func (r *run) serve(ctx context.Context) error {
+	var lostAt time.Time
+	for n, pause := 1, time.Duration(0); ; n++ {
+		s := &session{run: r, client: r.client.Load(), tag: runs.Tag(r.id, n)}
+		wasReady, cause := r.inhabit(ctx, s, lostAt)
+		if wasReady {
+			lostAt, pause = time.Now(), 0
+		}
+		if ctx.Err() != nil || lostAt.IsZero() || registration.IsFinal(cause) || time.Since(lostAt) > maxOutage {
+			return r.leave(s, cause, ctx.Err() != nil)
+		}
+		r.setStatus(func(status *inspector.Status) { status.Link = "rebuilding" })
+		if wasReady {
+			r.console.Warn("%v; rebuilding the run", cause)
+		} else {
+			r.warnOnce("the run is not back yet, and whdev keeps trying: %v", cause)
+		}
+		_ = s.close(2 * time.Second) // the next session sweeps what is left
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+		pause = min(2*pause+time.Second/2, 5*time.Second)
+		// The kubeconfig is read again, for new credentials.
+		if client, err := cluster.Connect(s.client.Selection); err == nil {
+			r.client.Store(client)
+		}
+	}
+}
+
+func (r *run) leave(s *session, cause error, interrupted bool) error {
+	start := time.Now()
+	if interrupted {
+		cause = nil
+	}
+	slow := time.AfterFunc(2*time.Second, func() { r.console.Say("cleaning up; Ctrl-C again leaves that to the guard and the relay") })
+	defer slow.Stop()
+	if err := s.close(15 * time.Second); err != nil {
+		return errors.Join(cause, leftBehindError{fmt.Errorf("cleaning up: %w; whdev goes on trying in the background, and `whdev down` removes whatever stays", err)})
+	}
+	if s.registration != nil {
+		r.console.Step("cleaned up", "the webhooks are removed", time.Since(start))
+	}
+	return cause
+}
+
+// inhabit establishes a session and keeps it. It returns why it ended.
+func (r *run) inhabit(parent context.Context, s *session, lostAt time.Time) (wasReady bool, cause error) {
+	ctx, lost := context.WithCancelCause(parent)
+	defer lost(nil)
+	if err := s.establish(ctx, lost); err != nil {
+		lost(err)
+		return false, context.Cause(ctx)
+	}
+	r.announce(ctx, s, lostAt)
+	for ctx.Err() == nil {
+		if err := r.keep(ctx, s); err != nil {
+			lost(err)
+		}
+	}
+	return true, context.Cause(ctx)
+}
+
+// keep returns nil after it has changed what is registered.
+func (r *run) keep(parent context.Context, s *session) error {
+	ctx, cancel := context.WithCancel(parent)
+	defer cancel()
+	edits, tend, renew := s.registration.Edits(ctx), time.Tick(2*time.Second), time.Tick(time.Minute)
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-edits:
+			err = s.registration.Tend(ctx)
+		case <-tend:
+			err = s.registration.Tend(ctx)
+		case <-renew:
+			if r.renew(); s.pair.Due(time.Now()) {
+				err = s.configure(ctx, func(*wire.Config) {})
+			}
+		case saved := <-r.edits.Changes:
+			if r.concernsInput(saved) {
+				return r.reapply(ctx, s)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// concernsInput leaves out the other files of a folder that was given with -f.
+func (r *run) concernsInput(saved []string) bool {
+	return slices.ContainsFunc(saved, func(path string) bool {
+		return manifests.IsManifestName(path) || slices.ContainsFunc(r.input.Files, func(file string) bool { return filepath.Base(file) == filepath.Base(path) })
+	})
+}
+
+// reapply registers the saved input. A broken edit keeps the last good one.
+func (r *run) reapply(ctx context.Context, s *session) error {
+	start := time.Now()
+	next, input, wanted, err := r.reconsider(ctx, s)
+	if err != nil {
+		if ctx.Err() == nil {
+			r.console.Warn("the saved change is not applied, and the last good registration stays: %v", err)
+		}
+		return nil
+	}
+	r.Registered, r.input = next, input
+	if !s.registration.CanBecome(wanted) {
+		return errors.New("what is intercepted has changed")
+	}
+	if err := s.registration.Update(ctx, wanted); err != nil {
+		return err
+	}
+	s.wanted = wanted
+	r.describe(s)
+	r.console.Say("the registration is updated and proven again, in %s: %s", words.Duration(time.Since(start)), summary(wanted))
+	return nil
+}
+
+func (r *run) reconsider(ctx context.Context, s *session) (next Registered, input *manifests.Input, wanted registration.Wanted, err error) {
+	options, err := r.env.Reread()
+	if err != nil {
+		return next, nil, wanted, err
+	}
+	if r.Sandbox {
+		options.Cluster = r.Cluster
+	}
+	if r.needsRestart(options) {
+		r.console.Warn("%s changes more than what is registered; start whdev again for the rest", r.env.Settings)
+	}
+	next = options.Registered
+	input, err = r.load(next)
+	if r.watchFiles(input); err != nil {
+		return next, nil, wanted, err
+	}
+	facts, err := r.preflight(ctx, s.client, next, input)
+	if err == nil {
+		wanted, err = (&decision{Registered: next, facts: facts, run: r, client: s.client, input: input, tag: s.tag}).make(ctx)
+	}
+	return next, input, wanted, err
+}

@@ -1,0 +1,169 @@
+package up
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/whdev/whdev/certs"
+	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/registration"
+	"github.com/whdev/whdev/internal/runs"
+	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/tunnel/wire"
+)
+
+// session is one registration of a run with its route. When it breaks, the
+// run closes it and makes another.
+type session struct {
+	run    *run
+	client *cluster.Client
+	tag    string
+	facts  facts
+	wanted registration.Wanted
+
+	route        route
+	host         string
+	registration *registration.Registration
+
+	mu     sync.Mutex // orders the changes to config
+	pair   certs.Pair
+	config wire.Config
+}
+
+// step shows the steps of the first start only.
+func (s *session) step(name, result string, start time.Time) {
+	if s.tag == s.run.id {
+		s.run.console.Step(name, result, time.Since(start))
+	}
+}
+
+func (s *session) handle(request wire.Request, link time.Duration) wire.Response {
+	if response, ok := s.registration.AnswerProbe(request); ok {
+		return response
+	}
+	return s.run.proxy.Handle(request, link)
+}
+
+// establish returns once the webhooks are proven. From the moment that there
+// is an anchor, lost is told when the session breaks.
+func (s *session) establish(ctx context.Context, lost func(error)) (err error) {
+	r, start := s.run, time.Now()
+	if s.facts, err = r.preflight(ctx, s.client, r.Registered, r.input); err != nil {
+		return err
+	}
+	if err := r.sweep(ctx, s.client, &s.facts, s.tag); err != nil {
+		return err
+	}
+	if s.wanted, err = (&decision{Registered: r.Registered, facts: s.facts, run: r, client: s.client, input: r.input, tag: s.tag}).make(ctx); err != nil {
+		return err
+	}
+	s.step("cluster", fmt.Sprintf("context %s, as %s", s.client.Selection.Context, s.facts.user), start)
+	if err := s.openRoute(ctx, lost); err != nil {
+		return err
+	}
+	// A manager may list its own CRD before it listens, and that must reach it.
+	if err := s.registration.Convert(ctx); err != nil {
+		return err
+	}
+	if err := r.startWebhook(ctx); err != nil {
+		return err
+	}
+	start = time.Now()
+	if err := s.registration.Register(ctx); err != nil {
+		return err
+	}
+	s.step("webhooks", "registered, and proven by a dry run through the API server", start)
+	return nil
+}
+
+func (s *session) openRoute(ctx context.Context, lost func(error)) (err error) {
+	r, start := s.run, time.Now()
+	if s.facts.route == Relay {
+		s.route = newRelayRoute(s)
+	} else if direct, err := newDirectRoute(ctx, s); err == nil {
+		s.route = direct
+	} else {
+		return err
+	}
+	var endpoint registration.Endpoint
+	endpoint, s.host = s.route.endpoint()
+	endpoint.Prefix, endpoint.CA = secretPrefix(), r.ca.PEM
+	s.config.Prefix = endpoint.Prefix
+	machine, _ := os.Hostname() // it is only for others to read
+	r.guard.Registration(s.client.Selection, s.tag)
+	s.registration, err = registration.Begin(ctx, s.client, s.tag, runs.Record{Machine: machine, Route: s.facts.route}, s.wanted, endpoint, registration.Router{
+		Hooks: r.proxy.SetHooks,
+		Upstreams: func(ctx context.Context, upstreams map[string]wire.Upstream) error {
+			return s.configure(ctx, func(config *wire.Config) { config.Upstreams = upstreams })
+		},
+	})
+	if err != nil {
+		return err
+	}
+	go func() { lost(s.registration.Heartbeat(ctx)) }()
+	steps, stepsCtx := errgroup.WithContext(ctx)
+	steps.Go(func() error { return s.registration.PlaceProbe(stepsCtx) })
+	steps.Go(func() error {
+		if err := s.route.open(stepsCtx, lost); err != nil {
+			return err
+		}
+		return s.configure(stepsCtx, func(*wire.Config) {})
+	})
+	if err := steps.Wait(); err != nil {
+		return err
+	}
+	explain := func(cause *registration.UnreachableError) error {
+		return fmt.Errorf("%w; %s", cause, s.route.unreachable(cause.Failure))
+	}
+	err = s.registration.AwaitProbe(ctx, func(cause *registration.UnreachableError) { r.console.Warn("still waiting: %v", explain(cause)) })
+	if cause := new(registration.UnreachableError); errors.As(err, &cause) {
+		return explain(cause)
+	}
+	if err == nil {
+		s.step("route", s.route.String(), start)
+	}
+	return err
+}
+
+// configure changes the route's settings, with a new certificate if that is due.
+func (s *session) configure(ctx context.Context, change func(*wire.Config)) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pair.CertPEM == nil || s.pair.Due(time.Now()) {
+		if s.pair, err = s.run.ca.Issue(time.Now(), s.host); err != nil {
+			return err
+		}
+	}
+	s.config.CertPEM, s.config.KeyPEM = s.pair.CertPEM, s.pair.KeyPEM
+	change(&s.config)
+	return s.route.configure(ctx, s.config)
+}
+
+// close takes the session out of the cluster, trying for as long as patience.
+func (s *session) close(patience time.Duration) (err error) {
+	defer s.client.Close()
+	if s.route == nil {
+		return nil
+	}
+	if s.registration == nil {
+		s.route.close(false)
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	err = undo.Retry(ctx, 200*time.Millisecond, func() error { return s.registration.Withdraw(ctx, s.route.linked()) })
+	s.route.close(err == nil)
+	if err == nil {
+		err = undo.Retry(ctx, 200*time.Millisecond, func() error { return s.registration.End(ctx) })
+	}
+	if err == nil {
+		s.run.guard.Registration(cluster.Selection{}, "")
+	}
+	return err
+}

@@ -91,7 +91,8 @@ func compile(ctx context.Context, arch string) (_ []byte, err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
-	build := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", "relay", "./cmd/whdev-relay")
+	// Without -trimpath, most of the standard library comes from the user's build cache.
+	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "relay", "./cmd/whdev-relay")
 	build.Dir, build.WaitDelay = dir, time.Second
 	// The user's own settings are for their machine and their project.
 	build.Env = append(os.Environ(), "GOOS=linux", "GOARCH="+arch, "CGO_ENABLED=0", "GOAMD64=v1", "GOARM64=v8.0", "GOWORK=off", "GOFLAGS=-mod=mod", "GO111MODULE=on")

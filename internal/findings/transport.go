@@ -38,6 +38,9 @@ func Explain(ex *proxy.Exchange) Finding {
 	case proxy.BadHandshake:
 		return handshakeFailure(at, detail)
 	case proxy.Closed:
+		if _, traced := ParseTrace(ex.Output); traced {
+			return withTrace(ex, New(Error, HandlerPanic, "the handler crashed"))
+		}
 		return withTrace(ex, New(Error, HandlerPanic, "the webhook got the request and closed the connection without an answer, as a panic in the handler does"))
 	case proxy.Died:
 		return withTrace(ex, New(Error, ProcessDied, "the webhook's process went away during the call (%s)", detail))

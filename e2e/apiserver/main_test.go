@@ -1,0 +1,12 @@
+// Package apiserver tests the built whdev against a real API server without
+// nodes, which takes the direct route.
+package apiserver
+
+import (
+	"os"
+	"testing"
+
+	"github.com/whdev/whdev/e2e/harness"
+)
+
+func TestMain(m *testing.M) { os.Exit(harness.Main(m, true)) }

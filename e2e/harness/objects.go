@@ -194,3 +194,12 @@ func Load(callers int, pause time.Duration, request func() error) (stop func() (
 		return count, errs
 	}
 }
+
+// Essence is an object without what any write changes.
+func Essence(a Answer) string {
+	for _, key := range []string{"resourceVersion", "generation", "managedFields"} {
+		jsondoc.Delete(a.Object, "metadata", key)
+	}
+	jsondoc.Delete(a.Object, "status")
+	return a.String()
+}

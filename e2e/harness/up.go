@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -82,11 +83,13 @@ func (u *User) StartCommand(command *exec.Cmd) *Up {
 func digest(output string) string {
 	var kept []string
 	for line := range strings.Lines(output) {
-		if !strings.HasPrefix(line, `{"event":"notice"`) {
+		if call, err := records.ParseCall([]byte(line)); err == nil && call.Event == "call" {
+			kept = append(kept, fmt.Sprint("call ", call.ID, " ", call.Object(), " ", call.Verdict, " ", call.Findings))
+		} else if !strings.HasPrefix(line, `{"event":"notice"`) {
 			kept = append(kept, line[:min(len(line)-1, 700)])
 		}
 	}
-	return strings.Join(kept[max(0, len(kept)-60):], "\n")
+	return strings.Join(kept[max(0, len(kept)-25):], "\n")
 }
 
 func (up *Up) read(from io.ReadCloser) {

@@ -117,10 +117,9 @@ func (c *call) judgeAdmission() {
 	}
 	c.Verdict, c.Outcome = Allowed, Accept
 	switch {
-	case len(answer.Patch) == 0:
-	case c.Hook.Type == proxy.Mutating:
+	case len(answer.Patch) > 0:
 		c.applyPatch(answer.Patch, answer.PatchType)
-	default:
+	case c.isBeta() && c.Hook.Type == proxy.Validating && jsondoc.Get[string](jsondoc.Parse(c.Response.Body), "response", "patch") != "":
 		c.add(New(Warning, PatchFieldsInvalid, "a validating webhook returned a patch, which v1beta1 ignores and v1 refuses").
 			Try("register it as a mutating webhook"))
 	}

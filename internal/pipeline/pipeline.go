@@ -129,7 +129,8 @@ func (p *Pipeline) withWarnings(response wire.Response, warnings []string) wire.
 	for _, warning := range warnings {
 		all = append(all, "whdev: "+p.oneLine(warning))
 	}
-	answer["warnings"], response.Body = all, jsondoc.Encode(review)
+	answer["warnings"] = all
+	response.Body = jsondoc.Encode(review)
 	return response
 }
 

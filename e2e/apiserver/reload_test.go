@@ -1,0 +1,126 @@
+package apiserver
+
+import (
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	h "github.com/whdev/whdev/e2e/harness"
+	"github.com/whdev/whdev/internal/findings"
+	"github.com/whdev/whdev/internal/records"
+)
+
+func TestFiftySavesFailNoCall(t *testing.T) {
+	for example, file := range map[string]string{"go": "main.go", "python": "app.py"} {
+		t.Run(example, func(t *testing.T) {
+			u := h.NewUser(t)
+			u.Example(example)
+			u.Up("--to", u.FreePort())
+			u.SaveUnderLoad(50, file, "unknown", func() h.Answer { return u.Try(h.Pod("a", "")) })
+		})
+	}
+}
+
+func TestCrashNamesTheLine(t *testing.T) {
+	for _, test := range []struct{ example, file, right, wrong string }{
+		{"go", "main.go", "user != nil && *user == 0", "*user == 0"},
+		{"python", "app.py", `.get("runAsUser")`, `["runAsUser"]`},
+		{"node", "app.js", "?.runAsUser === 0", ".runAsUser.toString() === '0'"},
+	} {
+		t.Run(test.example, func(t *testing.T) {
+			u := h.NewUser(t)
+			u.Example(test.example)
+			up := u.Up("--to", u.FreePort())
+			u.Contains(u.Try(h.Pod("a", "")).String(), `"team":"unknown"`)
+			u.Contains(u.Try(h.Pod("a", "securityContext: {runAsUser: 0}")).String(), "may not run as root")
+			u.Write("pod.yaml", h.Pod("a", "securityContext: {runAsUser: 1}"))
+			up.Await("reloaded in")
+			u.Contains(u.Run(0, "check", "-f", "pod.yaml", "--to", runTarget(u)).Stderr, "0 failures")
+
+			good := u.Read(test.file)
+			line := fmt.Sprintf("%s:%d", test.file, strings.Count(good[:strings.Index(good, test.right)], "\n")+1)
+			u.Edit(test.file, test.right, test.wrong)
+			up.Await("reloaded in")
+			answer := u.Try(h.Pod("crash", ""))
+			call := up.Call("that fails", func(c *records.Call) bool { return c.Name == "crash" && c.Verdict == findings.Failed })
+			u.Contains(fmt.Sprint(call.Findings), line)
+			u.Contains(strings.Join(call.Output, "\n"), test.file)
+			if call.Status == 0 { // an answer of the webhook's own reaches kubectl unchanged
+				u.Contains(answer.String(), line)
+			}
+			u.Write(test.file, good)
+			up.Await(fmt.Sprintf("call %d: failed -> allowed", call.ID))
+		})
+	}
+}
+
+func TestBrokenBuildAndDeadProcess(t *testing.T) {
+	u := h.NewUser(t)
+	u.Example("go")
+	port := u.FreePort()
+	up := u.Up("--to", port)
+	good := u.Read("main.go")
+	u.Edit("main.go", "func mutate", "fun mutate")
+	up.Await("the build failed")
+	answer := u.Try(h.Pod("a", ""))
+	u.Contains(answer.String()+fmt.Sprint(answer.Warnings), `"team":"unknown"`, "stale code", "main.go:")
+
+	u.Write("main.go", strings.Replace(good, "func validate(p pod) response {", `func validate(p pod) response {
+	if p.Metadata.Labels["die"] != "" { go func() { panic("out of reach") }(); time.Sleep(time.Second) }`, 1))
+	up.Await("reloaded in")
+	u.Contains(u.Try(strings.Replace(h.Pod("a", ""), "name: a}", "name: a, labels: {die: now}}", 1)).String(), "process-died", "out of reach", "main.go:")
+	if answer = u.Try(h.Pod("b", "")); answer.Err != nil || len(answer.Warnings) > 0 {
+		t.Fatalf("after the restart: %s %v", answer, answer.Warnings)
+	}
+
+	u.Edit("main.go", "routes := http", `panic("at start"); routes := http`)
+	up.Await("trying again at the next save")
+	u.Contains(u.Try(h.Pod("c", "")).String(), "at start")
+	u.Write("main.go", good)
+	up.Await("reloaded in")
+	u.Must(u.Try(h.Pod("d", "")).Err)
+}
+
+func TestCommandsEnvironmentAndEnd(t *testing.T) {
+	u := h.NewUser(t)
+	u.Example("python")
+	taken := u.Webhook(h.Exchange.Allow)
+	u.Contains(u.Run(1, "up", "--to", taken).Stderr, "something already listens")
+
+	port := u.FreePort()
+	u.Write("Makefile", "run:\n\techo \"$$KUBECONFIG $$WHDEV_TLS_CERT\"; sleep 2; sh -c 'python3 app.py; true'\n")
+	u.Write("hooks.yaml", h.Configuration("Mutating", "m", h.Hook("mutate", "timeoutSeconds: 1", h.Rules("", "pods", "CREATE"))))
+	up := u.Up("-f", "hooks.yaml", "--to", port, "--", "make", "-s", "run")
+	u.Contains(up.Output(), u.Kubeconfig, "context.kubeconfig", "tls.crt")
+	u.Lacks(u.Shell(`cat "$WHDEV_STATE_DIR"/runs/*/context.kubeconfig`), "client-key", "token")
+	u.Edit("app.py", "unknown", "slow")
+	up.Await("reloading")
+	u.Eventually("a call is held for too long", func() error {
+		said := u.Try(h.Pod("a", "")).String()
+		return h.Expect(strings.Contains(said, "longer to start than a call may wait"), "got %s", said)
+	})
+	up.Await("reloaded in")
+	up.Kill(false)
+	u.Within(5*time.Second, "the whole tree stops", func() error {
+		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "127.0.0.1:"+port)
+		if err == nil {
+			u.Must(conn.Close())
+		}
+		return h.Expect(err != nil, "it listens")
+	})
+	u.Eventually("the guard cleans up", u.Leftovers)
+}
+
+func TestRunningDeploymentStopsACommand(t *testing.T) {
+	u := h.NewUser(t)
+	u.Example("python")
+	const deployment = `---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: manager}, spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a}]}}}}`
+	u.Install(deployment)
+	u.Must(u.Patch("/apis/apps/v1/namespaces/"+u.Namespace+"/deployments/manager/status", `{"status":{"replicas":1,"readyReplicas":1}}`).Err)
+	u.Write("all.yaml", h.Configuration("Mutating", "m", h.Hook("mutate"))+deployment)
+	u.Contains(u.Run(1, "up", "-f", "all.yaml", "--to", u.FreePort()).Stderr, "scale deployment/manager --replicas=0", "--alongside")
+	u.Up("-f", "all.yaml", "--to", u.FreePort(), "--alongside").Stop()
+}

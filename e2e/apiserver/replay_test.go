@@ -1,0 +1,110 @@
+package apiserver
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	h "github.com/whdev/whdev/e2e/harness"
+	f "github.com/whdev/whdev/internal/findings"
+	"github.com/whdev/whdev/internal/jsondoc"
+	"github.com/whdev/whdev/internal/records"
+)
+
+func TestReplayAndFixtures(t *testing.T) {
+	u := h.NewUser(t)
+	var label atomic.Pointer[string]
+	var last atomic.Pointer[f.Review]
+	label.Store(new("old"))
+	to := u.Webhook(func(e h.Exchange) { last.Store(e.Review); e.SetLabel("by", *label.Load()) })
+	up := u.Up("--mutate", "configmaps=/mutate", "--to", to)
+	u.Must(u.Create(h.ConfigMap("one")).Err)
+	up.CallFor("one")
+	up.Stop()
+	u.Write("testdata/one.json", u.Run(0, "show", "1", "--export", "fixture").Stdout)
+	u.Write("review.json", u.Run(0, "show", "1", "--export", "review").Stdout)
+	u.Contains(u.Shell(u.Run(0, "show", "1", "--export", "curl").Stdout), `"patchType":"JSONPatch"`)
+
+	u.Contains(u.Run(0, "replay", "1").Stdout, "patched", "the same as recorded")
+	if !last.Load().DryRun {
+		t.Error("a replay is not a dry run")
+	}
+	if u.Run(0, "replay", "--dry-run=false"); last.Load().DryRun {
+		t.Error("--dry-run=false is a dry run")
+	}
+	u.Run(0, "replay", "-f", "testdata", "--to", to)
+	label.Store(new("new"))
+	u.Contains(u.Run(1, "replay", "-f", "testdata", "--to", to).Stdout, "differs", "-     by: old", "+     by: new")
+	u.Contains(u.Run(0, "replay", "-f", "review.json").Stdout, "by: new")
+	u.Contains(u.Pipe(h.Pod("plain", ""), 0, "replay", "-f", "-", "--path", "/mutate", "--to", to).Stdout, "Pod default/plain")
+	u.Contains(u.Pipe(h.Pod("plain", ""), 1, "replay", "-f", "-", "--to", to).Stderr, "--path")
+	u.Contains(u.Run(1, "replay", "1", "--to", u.FreePort()).Stdout, "nothing is listening")
+	u.Contains(u.Run(1, "replay", "7").Stderr, "no record of call 7")
+
+	u.Env = append(u.Env, "VISUAL=", "EDITOR=sed -i.old s/one/edited/")
+	u.Contains(u.Run(0, "replay", "1", "--edit").Stdout, "/edited")
+}
+
+const fullPod = `{apiVersion: v1, kind: Pod, metadata: {name: web, labels: {app: web}, annotations: {a: b}}, spec: {securityContext: {runAsUser: 1}, volumes: [{name: v, emptyDir: {}}],
+  containers: [{name: app, image: app, env: [{name: A, value: b}], ports: [{containerPort: 80}], securityContext: {privileged: false}}]}}`
+
+func TestCheckFindsEachBugOnce(t *testing.T) {
+	u := h.NewUser(t)
+	has := func(e h.Exchange, path ...string) bool {
+		_, ok := jsondoc.Lookup(jsondoc.Parse(e.Object), path...)
+		return ok
+	}
+	bugs := map[string]struct {
+		want   []f.Code
+		answer func(h.Exchange)
+	}{
+		"correct": {nil, func(e h.Exchange) { e.SetLabel("by", "me") }},
+		"two-nils": {[]f.Code{f.HandlerPanic, f.HandlerPanic}, func(e h.Exchange) {
+			if !has(e, "spec", "securityContext", "runAsUser") || !has(e, "spec", "containers", "0", "securityContext") {
+				panic(http.ErrAbortHandler)
+			}
+			e.Allow()
+		}},
+		"parent": {[]f.Code{f.PatchMissingParent}, func(e h.Exchange) { e.Patch(`[{"op":"add","path":"/metadata/annotations/x","value":"y"}]`) }},
+		"sidecar": {[]f.Code{f.NotIdempotent}, func(e h.Exchange) {
+			e.Patch(`[{"op":"add","path":"/spec/containers/-","value":{"name":"side","image":"side"}}]`)
+		}},
+		"unknown": {[]f.Code{f.DropsUnknownFields}, func(e h.Exchange) {
+			if has(e, "spec", "whdevFutureField") {
+				e.Patch(`[{"op":"remove","path":"/spec/whdevFutureField"}]`)
+				return
+			}
+			e.Allow()
+		}},
+	}
+	to := u.Webhook(func(e h.Exchange) { bugs[e.Path[1:]].answer(e) })
+	for path, bug := range bugs {
+		calls := h.Lines[records.Call](u, u.Pipe(fullPod, min(len(bug.want), 1), "check", "-f", "-", "--path", path, "--to", to, "-o", "json").Stdout)
+		if !slices.EqualFunc(calls, bug.want, func(c records.Call, code f.Code) bool { return f.Has(c.Findings, code) }) {
+			t.Errorf("%s: want %v, got %d: %+v", path, bug.want, len(calls), calls)
+		}
+		for _, call := range calls {
+			u.Lacks(string(call.Request), "containerPort", "emptyDir")
+			u.Run(-1, "replay", "-f", call.Replay.Saved, "--to", to)
+			u.Run(0, "replay", "-f", call.Replay.Saved, "--to", to, "--path", "/correct")
+		}
+	}
+
+	u.Write("crd.yaml", h.CRD("check.example.com", h.ScaffoldConversion))
+	u.Write("thing.yaml", h.Thing("check.example.com", "v2", "a"))
+	u.Run(0, "check", "-f", "thing.yaml", "--webhooks", "crd.yaml", "--to", u.Webhook(same))
+	lossy := u.Webhook(func(e h.Exchange) { e.Convert(func(o jsondoc.Object) { jsondoc.Delete(o, "spec", "b") }) })
+	u.Contains(u.Run(1, "check", "-f", "thing.yaml", "--webhooks", "crd.yaml", "--to", lossy).All(), "conversion-lossy", "spec.b", "1 failure in")
+}
+
+func TestCheckSurvivesCrashes(t *testing.T) {
+	u := h.NewUser(t)
+	u.Example("python")
+	u.Edit("app.py", `labels = pod["metadata"].get("labels")`, `labels = pod["metadata"].get("labels"); pod["spec"].get("volumes") or os._exit(3); pod["metadata"]["annotations"]`)
+	result := u.Pipe(fullPod, 1, "check", "-f", "-", "--path", "/mutate", "--to", u.FreePort(), "--", "python3", "app.py")
+	line := strings.Count(u.Read("app.py")[:strings.Index(u.Read("app.py"), "os._exit")], "\n") + 1
+	u.Contains(result.All(), "process-died", "without spec.volumes", "KeyError", fmt.Sprint("app.py:", line), "2 failures")
+}

@@ -71,11 +71,12 @@ type Supervisor struct {
 	eager   bool // crashes are expected, and no reason to back off
 }
 
-// New starts nothing.
+// New starts nothing, and holds calls until the first start.
 func New(options Options) *Supervisor {
 	s := &Supervisor{Options: options}
 	s.stale.Store(new(""))
 	s.state.Store(new("starting"))
+	s.Proxy.Gate.Hold("is still starting")
 	return s
 }
 

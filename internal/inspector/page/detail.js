@@ -51,7 +51,7 @@ export function said(call) {
 
 function timings({ timing }) {
   const parts = [["webhook", timing.webhookMs], ["held", timing.heldMs], ["link", timing.linkMs], ["timeout", timing.timeoutMs]];
-  return el("dl.timings", parts.filter(([, ms]) => ms).map(([name, ms]) => el("div", el("dt", name), el("dd", duration(ms)))));
+  return el("dl.timings", parts.filter(([name, ms]) => name === "webhook" || ms >= 0.1).map(([name, ms]) => el("div", el("dt", name), el("dd", duration(ms)))));
 }
 
 function replayed(call) {

@@ -6,7 +6,7 @@ const cards = new Map();
 function card({ id, detail }) {
   const verdict = el("select", { ariaLabel: "Verdict" }, el("option", "allow"), el("option", "deny"));
   const message = el("input", { type: "text", value: detail.message ?? "", placeholder: "why it is denied", ariaLabel: "Message" });
-  const patch = el("textarea", { value: detail.patch, rows: 6, spellcheck: false, ariaLabel: "JSON patch" });
+  const patch = el("textarea", { value: detail.patch, rows: 9, spellcheck: false, ariaLabel: "JSON patch" });
   const problem = el("p.error");
   verdict.value = detail.verdict === "denied" ? "deny" : "allow";
   verdict.oninput = () => {

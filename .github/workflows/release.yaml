@@ -1,0 +1,19 @@
+name: release
+on:
+  push:
+    tags: ["v*"]
+permissions:
+  contents: write
+jobs:
+  release:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+    - uses: actions/checkout@v4
+      with: {fetch-depth: 0}
+    - uses: actions/setup-go@v5
+      with: {go-version-file: go.mod}
+    - uses: goreleaser/goreleaser-action@v6
+      with: {version: "~> v2", args: release --clean --timeout 80m}
+      env:
+        GITHUB_TOKEN: ${{ secrets.GITHUB_TOKEN }}

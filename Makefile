@@ -1,0 +1,39 @@
+# Each target fetches the programs that it needs into the user's cache; see hack/tool.
+.PHONY: build demo test e2e lint fuzz bench docs dist relays
+
+build:
+	go build -o bin/whdev ./cmd/whdev
+
+demo: build
+	hack/tool control-plane go run ./hack/demo bin/whdev
+
+test:
+	hack/tool control-plane go test -race -timeout 40m ./...
+
+# With E2E_KUBECONFIG=FILE these run on that cluster, such as kind's, and not on hack/cluster.
+e2e:
+	hack/e2e
+
+lint:
+	go vet -tags e2e,bench ./...
+	hack/tool golangci-lint golangci-lint run
+
+fuzz:
+	go test ./tunnel/wire -run '^$$' -fuzz FuzzDecoder -fuzztime 30s
+	go test ./internal/findings -run '^$$' -fuzz FuzzAnalyze -fuzztime 30s
+
+bench:
+	hack/bench
+
+docs:
+	go test ./cmd/whdev -run TestReference -update
+
+dist:
+	hack/tool goreleaser goreleaser release --snapshot --clean
+
+# Release builds embed these, so that they need no Go.
+relays:
+	for arch in amd64 arm64; do \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -trimpath -ldflags='-s -w' -o bin/relay-$$arch ./cmd/whdev-relay && \
+		gzip -9nc bin/relay-$$arch >tunnel/released/relay-$$arch.gz || exit 1; \
+	done

@@ -1,0 +1,172 @@
+//go:build bench
+
+package bench
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	h "github.com/whdev/whdev/e2e/harness"
+	"github.com/whdev/whdev/internal/cluster"
+)
+
+const (
+	remoteRoundTrip = 40 * time.Millisecond
+	remoteRate      = 20_000_000
+	small, large    = 2 << 10, 200 << 10
+)
+
+// versus interleaves two peers' rounds, and prints the medians and the 99th percentiles.
+func versus(name string, round func(peer int) []float64) (ours, theirs samples) {
+	var medians, tails [2]samples
+	for i := range 2 * rounds {
+		peer := (i + i/2) % 2
+		took := round(peer)
+		medians[peer], tails[peer] = append(medians[peer], quantile(took, 0.5)), append(tails[peer], quantile(took, 0.99))
+	}
+	row(name, medians[0].String(), medians[1].String(), fmt.Sprintf("%.2fx", medians[1].median()/medians[0].median()), tails[0].String(), tails[1].String())
+	return medians[0], medians[1]
+}
+
+func BenchmarkTunnel(b *testing.B) {
+	heading("case, in ms", "whdev", "ssh -R", "whdev is faster by", "whdev p99", "ssh -R p99")
+	var perSecond [2]samples
+	for _, where := range []string{"remote", "local"} {
+		u := h.NewUser(b)
+		calls := 1000
+		if where == "remote" {
+			u.ThroughLink(remoteRoundTrip, remoteRate)
+			calls = 50
+		}
+		to, ca := webhook(u)
+		up, ours := startWhdev(u, to)
+		peers := []endpoint{ours, startSSH(u, to, ca)}
+		compare := func(name string, d drive) {
+			d.Callers = max(d.Callers, 1)
+			versus(where+", "+name, func(peer int) []float64 {
+				r := d.at(u, peers[peer])
+				if d.Callers > 1 {
+					perSecond[peer] = append(perSecond[peer], r.PerSecond)
+				}
+				time.Sleep(time.Second / 4) // no round pays for the one before
+				return r.Milliseconds
+			})
+		}
+		compare("warm", drive{Calls: calls, Size: small})
+		compare("new connection", drive{Calls: calls / 5, Size: small, Fresh: true})
+		compare("200 KB pod", drive{Calls: calls / 5, Size: large})
+		if where == "remote" {
+			compare("200 KB of random bytes", drive{Calls: calls / 5, Size: large, Random: true})
+			compare("warm, while 200 KB pods flow", drive{Calls: calls, Size: small, Beside: large})
+		} else {
+			compare("16 callers", drive{Calls: 8000, Callers: 16, Size: small})
+		}
+		versus(where+", through the API server", func(peer int) (took []float64) {
+			for range calls / 2 {
+				took = append(took, milliseconds(func() { u.Must(u.Try(podVia([]string{"whdev", "ssh"}[peer])).Err) }))
+			}
+			return took
+		})
+		up.Stop()
+		u.Lacks(up.Output(), "not recorded", "not saved")
+		u.Delete(h.Mutating + "/" + u.Namespace)
+	}
+	row("local, 16 callers, calls a second", perSecond[0].String(), perSecond[1].String(), fmt.Sprintf("%.2fx", perSecond[0].median()/perSecond[1].median()), "", "")
+}
+
+// bareServer is a user on an API server of their own, without nodes.
+func bareServer(b *testing.B) *h.User {
+	b.Helper()
+	kubeconfig := filepath.Join(b.TempDir(), "kubeconfig")
+	stop, err := h.StartAPIServer(kubeconfig)
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(func() { _ = stop() })
+	return h.NewUserOn(b, kubeconfig)
+}
+
+func BenchmarkLife(b *testing.B) {
+	heading("case, in ms", "whdev", "beside", "that is", "ratio")
+	line := func(name string, ours, theirs samples, what string) {
+		row(name, ours.String(), theirs.String(), what, fmt.Sprintf("%.2f", ours.median()/theirs.median()))
+	}
+	u := h.NewUser(b)
+	to, _ := webhook(u)
+	cycle := func(u *h.User, ready, stopped *samples) {
+		var up *h.Up
+		*ready = append(*ready, milliseconds(func() { up = u.Start("up", "--mutate", "pods=/", "--to", to); up.Await("is ready") }))
+		*stopped = append(*stopped, milliseconds(func() { up.Stop(); u.Must(u.Try(podVia("none")).Err) }))
+		u.Eventually("it is gone", u.Leftovers)
+	}
+	var ready, stopped, bare samples
+	cycle(u, new(samples), new(samples)) // the first may compile the relay
+	for i := range rounds {
+		cycle(u, &ready, &stopped)
+		time.Sleep(time.Second) // kube-proxy syncs once a second at most
+		bare = append(bare, milliseconds(func() { barePod(u, fmt.Sprint("bare", i)) }))
+		time.Sleep(2 * time.Second)
+	}
+	line("`up` to proven ready, relay", ready, bare, "a bare pod answering through its Service")
+	row("Ctrl-C to prompt and a working write, relay", stopped.String(), "", "", "")
+
+	direct := bareServer(b)
+	ready, stopped = nil, nil
+	for range rounds {
+		cycle(direct, &ready, &stopped)
+	}
+	row("`up` to proven ready, direct", ready.String(), "", "", "")
+	row("Ctrl-C to prompt and a working write, direct", stopped.String(), "", "", "")
+	to, ca := webhook(direct)
+	_, through := startWhdev(direct, to)
+	var calls [2]samples
+	for i := range 2 * rounds {
+		peer := []endpoint{through, {URL: "https://ssh." + direct.Namespace + ".svc/", Address: to, CA: ca}}[i%2]
+		calls[i%2] = append(calls[i%2], quantile(drive{Calls: 2000, Callers: 1, Size: small}.at(direct, peer).Milliseconds, 0.5))
+	}
+	line("a small call, direct", calls[0], calls[1], "the webhook called with nothing between")
+	line("`--help`", timed(func() { u.Shell(u.Binary + " --help") }), timed(func() { u.Shell("kubectl --help") }), "kubectl --help")
+}
+
+func barePod(u *h.User, name string) {
+	u.Must(u.Create(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {selector: {app: %[1]s}, ports: [{port: 443, targetPort: 8080}]}}", name)).Err)
+	u.Must(u.Create(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: %[1]s}}, spec: {terminationGracePeriodSeconds: 0, "+
+		"containers: [{name: a, image: 'busybox:1.37', command: [httpd, -f, -p, '8080']}]}}", name)).Err)
+	u.Shell(fmt.Sprintf(`%q node sh -c 'for i in $(seq 600); do socat -u /dev/null TCP:%s,connect-timeout=0.03 2>/dev/null && exit; sleep 0.02; done; exit 1'`,
+		filepath.Join(h.Root(), "hack", "cluster"), clusterIP(u, u.Namespace, name)))
+}
+
+func residentMB(status string) string {
+	kilobytes, _ := strconv.Atoi(regexp.MustCompile(`VmRSS:\s+(\d+)`).FindStringSubmatch(status)[1])
+	return fmt.Sprint(kilobytes / 1000)
+}
+
+func BenchmarkMemory(b *testing.B) {
+	u := h.NewUser(b)
+	to, _ := webhook(u)
+	up, ours := startWhdev(u, to)
+	heading("resident memory, in MB", "whdev", "its guard", "the relay")
+	for done := 25_000; done <= 100_000; done += 25_000 {
+		drive{Calls: 25_000, Callers: 8, Size: small}.at(u, ours)
+		cells := []string{fmt.Sprintf("after %d,000 calls", done/1000)}
+		for _, id := range []int{up.Process.Pid, up.Children(" guard")[0]} {
+			status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", id))
+			u.Must(err)
+			cells = append(cells, residentMB(string(status)))
+		}
+		relay := cluster.Pod{Namespace: "whdev-run-" + up.Ready.Run, Name: "whdev-run-" + up.Ready.Run}
+		row(append(cells, residentMB(u.Shell("kubectl exec -n "+relay.Namespace+" "+relay.Name+" -- cat /proc/1/status")))...)
+	}
+	up.Stop()
+	heading("on those 100,000 calls", "ms")
+	u.Contains(strings.TrimSpace(u.Shell(u.Binary+" logs -o json | wc -l")), "100000")
+	for _, command := range []string{"logs", "logs -o json", "logs --verdict failed", "show 50000", "show last"} {
+		row("`"+command+"`", timed(func() { u.Shell(u.Binary + " " + command + " >/dev/null") }).String())
+	}
+}

@@ -81,7 +81,7 @@ func (o *doctorFlags) examine(cmd *cobra.Command, args []string) (err error) {
 		}
 		examined := "the error's text alone"
 		if len(report.Examined) > 0 || len(report.Findings) == 0 {
-			examined = words.Count(report.Webhooks, "webhook") + " in " + cmp.Or(words.List(report.Examined), "no configuration")
+			examined = words.Count(report.Webhooks, "webhook")
 		}
 		say("%s and %s, from %s.", words.Count(count(findings.Error), "error"), words.Count(count(findings.Warning), "warning"), examined)
 		if findings.HasError(report.Findings) {

@@ -175,6 +175,9 @@ func gather(callers []*caller) (all []findings.Finding) {
 	for _, c := range callers {
 		for _, f := range c.found {
 			k := key{c.owner, f}
+			if f.Subject != "" { // it is about something that owners share
+				k.owner = ""
+			}
 			if sharers[k] == nil {
 				order = append(order, k)
 			}
@@ -183,9 +186,10 @@ func gather(callers []*caller) (all []findings.Finding) {
 	}
 	for _, k := range order {
 		f := k.Finding
-		if f.Subject = sharers[k][0].subject(); len(sharers[k]) > 1 {
+		if k.owner != "" && len(sharers[k]) > 1 {
 			f.Subject = fmt.Sprintf("%s (%s)", k.owner, words.Count(len(sharers[k]), "webhook"))
 		}
+		f.Subject = cmp.Or(f.Subject, sharers[k][0].subject())
 		if before, edits, ok := strings.Cut(f.Fix, patchMark); ok {
 			f.Fix = before + patchCommand(edits, sharers[k])
 		}

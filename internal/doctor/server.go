@@ -117,8 +117,8 @@ func (w *world) examineTemplate(s *server, workload Workload) {
 	if *cmp.Or(workload.Spec.Replicas, new(int32(1))) == 0 {
 		s.add(findings.New(findings.Warning, findings.BackendNotReady, "%s has 0 replicas", workload.Name).Try("scale it up"))
 	} else if !slices.ContainsFunc(pod.Containers, func(c corev1.Container) bool { return c.Lifecycle != nil && c.Lifecycle.PreStop != nil }) {
-		s.add(findings.New(findings.Advice, findings.ShutdownRace, "%s has no preStop delay, so calls can fail during a rollout", workload.Name).
-			Try("sleep a few seconds in preStop, and run two replicas"))
+		s.add(findings.New(findings.Advice, findings.ShutdownRace, "it has no preStop delay, so calls can fail during a rollout").
+			Try("sleep a few seconds in preStop, and run two replicas").About(strings.ToLower(workload.Kind) + "/" + workload.Name))
 	}
 	s.chain = w.mountedCertificate(workload)
 }

@@ -201,13 +201,16 @@ func (w *Watcher) fingerprint(path string) (uint64, bool) {
 func (w *Watcher) examine(touched map[string]bool, changed func(string)) (err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	// A moved folder must lose its old watches before it gets new ones.
+	for path := range touched {
+		if _, wasFolder := w.folders[path]; wasFolder {
+			w.forget(path, changed)
+		}
+	}
 	for _, path := range slices.Sorted(maps.Keys(touched)) {
 		root, inTree := w.folders[filepath.Dir(path)]
 		if slices.Contains(w.roots, path) {
 			root, inTree = path, true
-		}
-		if _, wasFolder := w.folders[path]; wasFolder {
-			w.forget(path, changed)
 		}
 		info, statErr := os.Lstat(path)
 		switch isDir := statErr == nil && info.IsDir(); {
@@ -232,7 +235,15 @@ func (w *Watcher) forget(folder string, changed func(string)) {
 			changed(path)
 		}
 	}
-	maps.DeleteFunc(w.folders, func(path, _ string) bool { return path == folder || strings.HasPrefix(path, prefix) })
+	for path := range w.folders {
+		if path != folder && !strings.HasPrefix(path, prefix) {
+			continue
+		}
+		delete(w.folders, path)
+		if _, err := os.Stat(path); err != nil {
+			_ = w.events.Remove(path) // a deleted folder's watch has gone by itself
+		}
+	}
 }
 
 func (w *Watcher) run(ctx context.Context, changes chan<- []string, problems chan<- error) {

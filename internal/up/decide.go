@@ -84,7 +84,7 @@ func (d *decision) named(flag string, names []string) (found []manifests.Configu
 			}
 		}
 		if len(found) == before {
-			return nil, fmt.Errorf("%s %s: no such webhook configuration is installed%s; `whdev doctor` lists those that are", flag, name, words.DidYouMean(name, known))
+			return nil, fmt.Errorf("%s %s: no such webhook configuration is installed%s; see kubectl get mutatingwebhookconfigurations,validatingwebhookconfigurations", flag, name, words.DidYouMean(name, known))
 		}
 	}
 	return found, nil

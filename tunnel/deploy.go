@@ -241,7 +241,7 @@ func (r *Relay) podFor(meta metav1.ObjectMeta, tag string, uid *int64) *corev1.P
 			ImagePullPolicy: corev1.PullIfNotPresent,
 			Command:         command,
 			Args:            []string{"--port", strconv.Itoa(r.port()), "--tag", tag, "--token-sha256", fmt.Sprintf("%x", sha256.Sum256(r.token))},
-			Env:             []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: "400MiB"}},
+			Env:             []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: "400MiB"}, {Name: "GOGC", Value: "300"}, {Name: "GOMAXPROCS", Value: "1"}},
 			Ports:           []corev1.ContainerPort{{Name: "https", ContainerPort: int32(r.port())}},
 			VolumeMounts:    []corev1.VolumeMount{{Name: "work", MountPath: workDir}},
 			Resources: corev1.ResourceRequirements{

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -134,6 +135,9 @@ func runUp(cmd *cobra.Command, args []string) error {
 	options, err := readUp(cmd.Flags(), command)
 	if err != nil {
 		return err
+	}
+	if os.Getenv("GOGC") == "" { // the heap is a few megabytes, so the default would collect all the time
+		debug.SetGCPercent(150)
 	}
 	console := term.NewConsole(os.Stdout, os.Stderr, options.output.isJSON(), options.verbose)
 	defer console.Close()

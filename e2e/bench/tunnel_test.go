@@ -4,6 +4,7 @@ package bench
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -42,10 +43,11 @@ func BenchmarkTunnel(b *testing.B) {
 		calls := 1000
 		if where == "remote" {
 			u.ThroughLink(remoteRoundTrip, remoteRate)
-			calls = 50
+			calls = 40
 		}
 		to, ca := webhook(u)
 		up, ours := startWhdev(u, to)
+		row(where+", one round trip to the API server", roundTrip(u).String(), "", "", "", "")
 		peers := []endpoint{ours, startSSH(u, to, ca)}
 		compare := func(name string, d drive) {
 			d.Callers = max(d.Callers, 1)
@@ -59,7 +61,7 @@ func BenchmarkTunnel(b *testing.B) {
 			})
 		}
 		compare("warm", drive{Calls: calls, Size: small})
-		compare("new connection", drive{Calls: calls / 5, Size: small, Fresh: true})
+		compare("new connection", drive{Calls: min(calls/5, 20), Size: small, Fresh: true})
 		compare("200 KB pod", drive{Calls: calls / 5, Size: large})
 		if where == "remote" {
 			compare("200 KB of random bytes", drive{Calls: calls / 5, Size: large, Random: true})
@@ -68,7 +70,7 @@ func BenchmarkTunnel(b *testing.B) {
 			compare("16 callers", drive{Calls: 8000, Callers: 16, Size: small})
 		}
 		versus(where+", through the API server", func(peer int) (took []float64) {
-			for range calls / 2 {
+			for range min(calls/2, 200) {
 				took = append(took, milliseconds(func() { u.Must(u.Try(podVia([]string{"whdev", "ssh"}[peer])).Err) }))
 			}
 			return took
@@ -78,6 +80,17 @@ func BenchmarkTunnel(b *testing.B) {
 		u.Delete(h.Mutating + "/" + u.Namespace)
 	}
 	row("local, 16 callers, calls a second", perSecond[0].String(), perSecond[1].String(), fmt.Sprintf("%.2fx", perSecond[0].median()/perSecond[1].median()), "", "")
+}
+
+// roundTrip is the least that any call over the user's link can take.
+func roundTrip(u *h.User) (s samples) {
+	client, err := cluster.Connect(cluster.Selection{Kubeconfig: u.Kubeconfig})
+	u.Must(err)
+	defer client.Close()
+	for range rounds {
+		s = append(s, timed(func() { u.Must(h.Do(client.Request(http.MethodGet, "/livez/ping")).Err) }).median())
+	}
+	return s
 }
 
 // bareServer is a user on an API server of their own, without nodes.

@@ -49,10 +49,7 @@ func (s stream) Close() error {
 // cannot interrupt the dial, so the caller bounds it.
 func (p Pod) PortForward(port int) (io.ReadWriteCloser, error) {
 	address := p.url("portforward")
-	overWebSocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(address, p.Client.Config)
-	if err != nil {
-		return nil, err
-	}
+	overWebSocket := &corkedDialer{address: address, config: p.Client.Config}
 	transport, upgrader, err := spdy.RoundTripperFor(p.Client.Config)
 	if err != nil {
 		return nil, err
@@ -92,7 +89,7 @@ func (p Pod) PortForward(port int) (io.ReadWriteCloser, error) {
 			into.CloseWithError(errors.New(string(problem)))
 		}
 	}()
-	return stream{from, data, func() { _ = from.Close(); hangUp() }}, nil
+	return stream{from, corkedWriter{data, &overWebSocket.conn}, func() { _ = from.Close(); hangUp() }}, nil
 }
 
 // Exec runs a command in one of the pod's containers. A failure of the command is

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -46,7 +47,43 @@ func apply(object []byte, patch jsonpatch.Patch) (patched []byte, err error) {
 			err = fmt.Errorf("the API server's patch library panics on it: %v", problem)
 		}
 	}()
-	return patch.Apply(object)
+	touched, rest := split(object, patch)
+	if patched, err = patch.Apply(touched); err != nil || len(rest) == 0 {
+		return patched, err
+	}
+	maps.Copy(rest, jsondoc.FieldsOf(patched))
+	return rest.Encode(), nil
+}
+
+// Touched is the object with only the top-level fields that a patch refers to.
+func Touched(object, patch []byte) []byte {
+	decoded, _ := jsonpatch.DecodePatch(patch) // one that does not decode refers to none
+	touched, _ := split(object, decoded)
+	return touched
+}
+
+// split sets aside the fields that a patch cannot affect, since the library
+// reads all that it is given several times over.
+func split(object []byte, patch jsonpatch.Patch) (touched []byte, rest jsondoc.Fields) {
+	rest, fields := jsondoc.FieldsOf(object), jsondoc.Fields{}
+	for _, op := range patch {
+		path, _ := op.Path() // a bad one has no steps, or names no field
+		pointers := []string{path}
+		if from, err := op.From(); err == nil {
+			pointers = append(pointers, from)
+		}
+		for _, pointer := range pointers {
+			steps := jsondoc.ParsePointer(pointer)
+			if len(steps) == 0 || rest == nil {
+				return object, nil
+			}
+			if value, ok := rest[steps[0]]; ok {
+				fields[steps[0]] = value
+				delete(rest, steps[0])
+			}
+		}
+	}
+	return fields.Encode(), rest
 }
 
 func (c *call) applyPatch(raw []byte, patchType admissionv1.PatchType) {

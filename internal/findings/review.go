@@ -7,6 +7,8 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/whdev/whdev/internal/jsondoc"
 )
 
 // Review is the request of an AdmissionReview or a ConversionReview.
@@ -41,14 +43,14 @@ func ParseReview(body []byte) (*Review, error) {
 		metav1.TypeMeta
 		Request json.RawMessage `json:"request"`
 	}
-	if err := json.Unmarshal(body, &envelope); err != nil {
+	if err := jsondoc.Decode(body, &envelope); err != nil {
 		return nil, fmt.Errorf("it is not a review: %w", err)
 	}
 	if isNull(envelope.Request) {
 		return nil, errors.New("it is not a review: it has no request")
 	}
 	review := &Review{TypeMeta: envelope.TypeMeta, Raw: envelope.Request}
-	if err := json.Unmarshal(envelope.Request, review); err != nil {
+	if err := jsondoc.Decode(envelope.Request, review); err != nil {
 		return nil, fmt.Errorf("its request is malformed: %w", err)
 	}
 	return review, nil

@@ -21,8 +21,13 @@ import (
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
-// maxWaiting bounds the calls that wait to be explained.
-const maxWaiting = 64 << 20
+const (
+	// maxWaiting bounds the calls that wait to be explained.
+	maxWaiting = 64 << 20
+	// batchGap lets a stream of calls be explained and written a batch at a
+	// time, and not while the next call needs the processor.
+	batchGap = 20 * time.Millisecond
+)
 
 // Sink takes records, and never waits.
 type Sink interface {
@@ -73,6 +78,7 @@ func New(life context.Context, options Options) *Pipeline {
 		if dropped > 0 {
 			p.Warn("%s answered but not recorded: they came faster than whdev explains them", words.Count(dropped, "call"))
 		}
+		time.Sleep(batchGap)
 	})
 	return p
 }

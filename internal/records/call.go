@@ -185,7 +185,7 @@ func (c *Call) describe(r *findings.Review) {
 
 func (c *Call) setResponse(body []byte, secret bool, hide *redact.Redactor) {
 	var envelope map[string]json.RawMessage
-	if json.Unmarshal(body, &envelope) != nil && c.Verdict != findings.Failed {
+	if jsondoc.Decode(body, &envelope) != nil && c.Verdict != findings.Failed {
 		_ = yaml.Unmarshal(body, &envelope) // the API server took it, so it is YAML
 	}
 	if response := envelope["response"]; bytes.HasPrefix(response, []byte("{")) {
@@ -236,6 +236,10 @@ func (c *Call) Size() int { return len(c.Request) + len(c.Response) + len(c.Body
 // BeforeAndAfter returns the object as it was sent and as the answer leaves it,
 // without managedFields. For a conversion of several they are lists.
 func (c *Call) BeforeAndAfter() (before, after jsondoc.Value) {
+	return c.beforeAndAfter(func(object, _ []byte) []byte { return object })
+}
+
+func (c *Call) beforeAndAfter(part func(object, patch []byte) []byte) (before, after jsondoc.Value) {
 	if c.Type == proxy.Conversion {
 		sent, converted := objectsAt(c.Request, "objects"), objectsAt(c.Response, "convertedObjects")
 		if len(sent) == 1 && len(converted) == 1 {
@@ -243,14 +247,14 @@ func (c *Call) BeforeAndAfter() (before, after jsondoc.Value) {
 		}
 		return jsondoc.Object{"items": sent}, jsondoc.Object{"items": converted}
 	}
-	var request struct{ Object json.RawMessage }
 	var response struct{ Patch []byte }
-	_, _ = json.Unmarshal(c.Request, &request), json.Unmarshal(c.Response, &response) // what is unreadable stays empty
-	before = jsondoc.WithoutNoise(jsondoc.Parse(request.Object))
+	_ = json.Unmarshal(c.Response, &response) // what is unreadable stays empty
+	object := part(jsondoc.FieldsOf(c.Request)["object"], response.Patch)
+	before = jsondoc.WithoutNoise(jsondoc.Parse(object))
 	if c.Verdict != findings.Patched {
 		return before, before
 	}
-	patched, err := findings.ApplyPatch(request.Object, response.Patch)
+	patched, err := findings.ApplyPatch(object, response.Patch)
 	if err != nil { // a "test" of a redacted value
 		return before, before
 	}
@@ -270,5 +274,5 @@ func (c *Call) Diff() []jsondoc.Line {
 	if c.Verdict != findings.Patched && c.Verdict != findings.Converted {
 		return nil
 	}
-	return jsondoc.Diff(c.BeforeAndAfter())
+	return jsondoc.Diff(c.beforeAndAfter(findings.Touched))
 }

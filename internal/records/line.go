@@ -77,7 +77,7 @@ func escapeControls(line []byte) []byte {
 // ParseCall reads a call from a record file or a fixture.
 func ParseCall(data []byte) (*Call, error) {
 	var c Call
-	if err := json.Unmarshal(data, &c); err != nil {
+	if err := jsondoc.Decode(data, &c); err != nil {
 		return nil, err
 	}
 	return &c, checkVersion(c.Version)

@@ -5,6 +5,7 @@ package replay
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -31,10 +32,12 @@ func Again(hook proxy.Hook, review *findings.Review) Request {
 
 // With returns the request with one field replaced.
 func (r Request) With(key string, value jsondoc.Value) Request {
-	fields := map[string]json.RawMessage{}
-	_ = json.Unmarshal(r.Body, &fields) // it was parsed when it was read
-	fields[key] = jsondoc.Encode(value)
-	r.Body = jsondoc.Encode(fields)
+	fields := jsondoc.Fields{}
+	maps.Copy(fields, jsondoc.FieldsOf(r.Body))
+	if fields[key], _ = value.(json.RawMessage); fields[key] == nil {
+		fields[key] = jsondoc.Encode(value)
+	}
+	r.Body = fields.Encode()
 	return r
 }
 
@@ -43,9 +46,7 @@ func (r Request) DryRun() Request {
 	if r.Hook.Type == proxy.Conversion {
 		return r
 	}
-	var request struct{ Options json.RawMessage }
-	_ = json.Unmarshal(r.Body, &request) // it was parsed when it was read
-	if options, ok := jsondoc.Parse(request.Options).(jsondoc.Object); ok {
+	if options, ok := jsondoc.Parse(jsondoc.FieldsOf(r.Body)["options"]).(jsondoc.Object); ok {
 		options["dryRun"] = jsondoc.List{"All"}
 		r = r.With("options", options)
 	}
@@ -97,8 +98,8 @@ func FindPath(ctx context.Context, target *proxy.Target, ex *proxy.Exchange) str
 
 // Without returns the request with one field left out.
 func (r Request) Without(key string) Request {
-	fields := jsondoc.Parse(r.Body)
-	jsondoc.Delete(fields, key)
-	r.Body = jsondoc.Encode(fields)
+	fields := jsondoc.FieldsOf(r.Body)
+	delete(fields, key)
+	r.Body = fields.Encode()
 	return r
 }

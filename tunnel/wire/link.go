@@ -18,6 +18,13 @@ const (
 	// such links are the ones with a round trip above farRoundTrip.
 	farRoundTrip = 5 * time.Millisecond
 	compressFrom = 1 << 10
+	// Higher levels cost more time than they save at 20 Mbit/s.
+	compression = 4
+
+	// While other calls are in progress, writes are writeGap apart, so that
+	// several messages share one. A lone call never waits.
+	writeGap  = time.Millisecond
+	busyCalls = 4
 )
 
 // Link sends and receives messages on one stream. Sending never blocks.
@@ -28,6 +35,8 @@ type Link struct {
 	heard   atomic.Int64 // when the last frame came, as time since opened
 	fastest atomic.Int64 // the shortest round trip so far
 	packers sync.Pool
+	// asked and owed count the unanswered calls that were sent and received.
+	asked, owed atomic.Int64
 
 	mu     sync.Mutex
 	small  []byte // whole frames, written before the next part of a large message
@@ -95,8 +104,19 @@ func (l *Link) Receive() (Message, error) {
 				l.fastest.Store(trip)
 			}
 		default:
+			count(m.Type, &l.owed, &l.asked)
 			return m, nil
 		}
+	}
+}
+
+// count notes that a call has begun, or that one has ended. An answer may be to
+// a call from an earlier link.
+func count(t Type, begun, ended *atomic.Int64) {
+	if t == TypeCall {
+		begun.Add(1)
+	} else if t == TypeAnswer && ended.Add(-1) < 0 {
+		ended.Add(1)
 	}
 }
 
@@ -111,6 +131,7 @@ func (l *Link) Send(m Message) {
 
 // SendLater queues a message to go out with the next one, or the next ping.
 func (l *Link) SendLater(m Message) {
+	count(m.Type, &l.asked, &l.owed)
 	var flags byte
 	if len(m.Payload) >= compressFrom && l.RoundTrip() > farRoundTrip {
 		m.Payload, flags = l.deflate(m.Payload), flagDeflate
@@ -130,7 +151,7 @@ func (l *Link) ping() { l.Send(Message{Type: TypePing, ID: uint64(time.Since(l.o
 func (l *Link) deflate(plain []byte) []byte {
 	packer, ok := l.packers.Get().(*flate.Writer)
 	if !ok {
-		packer, _ = flate.NewWriter(nil, flate.BestSpeed) // fails only on a bad level
+		packer, _ = flate.NewWriter(nil, compression) // fails only on a bad level
 	}
 	defer l.packers.Put(packer)
 	packed := bytes.NewBuffer(make([]byte, 0, len(plain)/4))
@@ -147,6 +168,7 @@ func (l *Link) write() {
 	pings := time.NewTicker(PingEvery)
 	defer pings.Stop()
 	var batch []byte
+	var wrote time.Time
 	for {
 		select {
 		case <-l.closed:
@@ -155,22 +177,38 @@ func (l *Link) write() {
 			l.ping()
 		case <-l.wake:
 		}
-		for batch = l.take(batch); len(batch) > 0; batch = l.take(batch) {
+		l.linger(wrote.Add(writeGap))
+		for more := true; more; {
+			if batch, more = l.take(batch); len(batch) == 0 {
+				break
+			}
 			if _, err := l.stream.Write(batch); err != nil {
 				return
 			}
+			wrote = time.Now()
 		}
 	}
 }
 
-// take swaps spare for the queued small frames and one part of a large message.
-func (l *Link) take(spare []byte) []byte {
+// linger waits for company, as long as some is likely to come.
+func (l *Link) linger(until time.Time) {
+	for (l.owed.Load() > 0 || l.asked.Load() >= busyCalls) && time.Now().Before(until) {
+		select {
+		case <-l.wake:
+		case <-time.After(time.Until(until)):
+		}
+	}
+}
+
+// take swaps spare for the queued small frames and one part of a large
+// message, and reports whether more parts wait.
+func (l *Link) take(spare []byte) (_ []byte, more bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	batch := l.small
 	l.small = spare[:0]
 	if len(l.large) == 0 {
-		return batch
+		return batch, false
 	}
 	head := &l.large[0]
 	part := *head
@@ -182,5 +220,5 @@ func (l *Link) take(spare []byte) []byte {
 		l.large = l.large[1:]
 	}
 	l.queued -= len(part.Payload)
-	return appendFrame(batch, part.Message, part.flags)
+	return appendFrame(batch, part.Message, part.flags), len(l.large) > 0
 }

@@ -115,12 +115,8 @@ func cleanUp(api undo.API, tag string) error {
 	defer cancel()
 	refusals := 0
 	return undo.Retry(ctx, 500*time.Millisecond, func() error {
-		plan, err := undo.Load(ctx, api, tag)
-		if err == nil {
-			err = plan.Execute(ctx, api)
-		} else if undo.HasCode(err, http.StatusNotFound) {
-			return nil
-		} else if undo.HasCode(err, http.StatusForbidden) || undo.HasCode(err, http.StatusUnauthorized) {
+		err := undo.Carry(ctx, api, tag, undo.Plan.Execute)
+		if undo.HasCode(err, http.StatusForbidden) || undo.HasCode(err, http.StatusUnauthorized) {
 			// The relay's rights go with the anchor. An API server that has just
 			// started also refuses for a moment, so one refusal proves nothing.
 			if refusals++; refusals > 20 {

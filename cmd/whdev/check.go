@@ -87,7 +87,7 @@ func (o *checkFlags) check(cmd *cobra.Command, args []string) error {
 				file, saveErr := failure.Save(o.save)
 				failure.Call.Replay = &records.Replay{Of: item.Name + ", " + failure.Variant}
 				if err = errors.Join(err, saveErr); saveErr == nil {
-					failure.Call.Replay.Note = "again: " + shellquote.Join("whdev", "replay", "--to", player.Target.String(), "-f", file)
+					failure.Call.Replay.Note = "again: " + shellquote.Join("whdev", failure.Command, "--to", player.Target.String(), "-f", file)
 					failure.Call.Replay.Saved = file
 				}
 				p.Call(failure.Call)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -46,7 +47,7 @@ func run() int {
 	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 	command, err := root.ExecuteContextC(ctx)
 	switch {
-	case err == nil || errors.Is(err, syscall.EPIPE):
+	case err == nil || errors.Is(err, syscall.EPIPE) && errors.As(err, new(*fs.PathError)): // the reader of stdout has had enough
 		return 0
 	case errors.Is(err, errFound):
 		return 1

@@ -85,13 +85,13 @@ func readUp(given *pflag.FlagSet, command []string) (o *upFlags, err error) {
 		return nil, err
 	}
 	// A choice on the command line also overrides its alternatives in the file.
-	for _, choices := range [][]string{{"sandbox", "context", "kubeconfig"}, {"namespace", "all-namespaces"}, {"filename", "mutate", "validate"}} {
-		chosen := false
-		for _, name := range choices {
-			chosen = chosen || given.Changed(name)
-		}
-		for _, name := range choices {
-			flags.Lookup(name).Changed = chosen
+	for chosen, alternatives := range map[string][]string{
+		"sandbox": {"context", "kubeconfig"}, "context": {"sandbox"}, "kubeconfig": {"sandbox"},
+		"namespace": {"all-namespaces"}, "all-namespaces": {"namespace"},
+		"filename": {"mutate", "validate"}, "mutate": {"filename", "validate"}, "validate": {"filename", "mutate"},
+	} {
+		for _, name := range alternatives {
+			flags.Lookup(name).Changed = flags.Lookup(name).Changed || given.Changed(chosen)
 		}
 	}
 	if err := file.Apply(flags); err != nil {

@@ -83,6 +83,17 @@ func TestBrokenBuildAndDeadProcess(t *testing.T) {
 	u.Must(u.Try(h.Pod("d", "")).Err)
 }
 
+func TestBrokenSaveDuringAStartReleasesCalls(t *testing.T) {
+	u := h.NewUser(t)
+	u.Example("python")
+	up := u.Up("--to", u.FreePort(), "--build", "test ! -e broken", "--", "sh", "-c", "echo starting; sleep 1; exec python3 app.py")
+	u.Edit("app.py", "unknown", "next")
+	up.Await(`"line":"starting"`)
+	u.Write("broken", "yes")
+	up.Await("the build failed")
+	u.Contains(u.Try(h.Pod("a", "")).String(), `"team":"next"`)
+}
+
 func TestCommandsEnvironmentAndEnd(t *testing.T) {
 	u := h.NewUser(t)
 	u.Example("python")

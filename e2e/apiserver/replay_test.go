@@ -69,6 +69,9 @@ func TestCheckFindsEachBugOnce(t *testing.T) {
 			e.Allow()
 		}},
 		"parent": {[]f.Code{f.PatchMissingParent}, func(e h.Exchange) { e.Patch(`[{"op":"add","path":"/metadata/annotations/x","value":"y"}]`) }},
+		"parents": {[]f.Code{f.PatchMissingParent, f.PatchMissingParent}, func(e h.Exchange) {
+			e.Patch(`[{"op":"add","path":"/metadata/annotations/x","value":"y"},{"op":"add","path":"/metadata/labels/x","value":"y"}]`)
+		}},
 		"sidecar": {[]f.Code{f.NotIdempotent}, func(e h.Exchange) {
 			e.Patch(`[{"op":"add","path":"/spec/containers/-","value":{"name":"side","image":"side"}}]`)
 		}},
@@ -88,7 +91,7 @@ func TestCheckFindsEachBugOnce(t *testing.T) {
 		}
 		for _, call := range calls {
 			u.Lacks(string(call.Request), "containerPort", "emptyDir")
-			u.Run(-1, "replay", "-f", call.Replay.Saved, "--to", to)
+			u.Run(1, strings.Fields(call.Replay.Note)[2:]...)
 			u.Run(0, "replay", "-f", call.Replay.Saved, "--to", to, "--path", "/correct")
 		}
 	}

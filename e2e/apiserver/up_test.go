@@ -197,6 +197,8 @@ func TestStatusDownAndSweep(t *testing.T) {
 func TestMissingPiecesAreRebuilt(t *testing.T) {
 	u := h.NewUser(t)
 	up := u.Up("--mutate", "configmaps=/", "--to", u.Labeller("laptop"))
+	// The user switches namespaces meanwhile, and the scope must not follow.
+	u.Shell(`sed -i.old 's/namespace: .*/namespace: default/' "$KUBECONFIG"`)
 	for _, path := range []string{h.Mutating + "/mutate--whdev-" + up.Ready.Run, undo.AnchorsPath + "/whdev-run-" + up.Ready.Run + "-2"} {
 		u.Must(u.Delete(path).Err)
 		up.Await("rebuilding the run")
@@ -205,6 +207,18 @@ func TestMissingPiecesAreRebuilt(t *testing.T) {
 	}
 	up.Stop()
 	u.Must(u.Leftovers())
+}
+
+func TestEndDuringAnOutageSaysWhatIsLeft(t *testing.T) {
+	u := h.NewUser(t)
+	link := u.ThroughLink(0, 0)
+	up := u.Up("--mutate", "secrets=/", "--to", u.FreePort())
+	link.Silence(true)
+	u.Must(up.Process.Signal(os.Interrupt))
+	up.Wait(1)
+	u.Contains(up.Output(), "whdev down")
+	link.Silence(false)
+	u.Eventually("the guard cleans up", u.Leftovers)
 }
 
 func TestPrintedRoleIsEnough(t *testing.T) {
@@ -270,6 +284,14 @@ func TestSecretsAndControlCharactersStayOut(t *testing.T) {
 	u.Lacks(everything, value, encoded, added, "\x1b")
 	u.Contains(everything, "[redacted", `\x1b[2J`)
 	u.Contains(u.Run(0, "replay", "1").All(), "placeholders, not the Secret's values")
+
+	shown := u.Up("--show-secrets", "--mutate", "secrets=/", "--to", to)
+	u.Must(u.Create("{apiVersion: v1, kind: Secret, metadata: {name: b}, data: {key: " + encoded + "}}").Err)
+	u.Contains(string(shown.CallFor("b").Request), encoded)
+	shown.Stop()
+	replayed := u.Run(0, "replay", "1", "-v").All()
+	u.Lacks(replayed, value, encoded, added)
+	u.Contains(replayed, "the same as recorded")
 }
 
 func TestInjectedFaults(t *testing.T) {
@@ -314,6 +336,12 @@ func TestSandbox(t *testing.T) {
 	inside := h.NewUserOn(t, up.Ready.Kubeconfig)
 	u.Contains(inside.Create(u.Read("widget.yaml")).String(), `"colour":"grey"`, `"size":2`)
 	u.Contains(inside.Get("/apis/example.com/v2/namespaces/"+inside.Namespace+"/widgets/small").String(), `"replicas":2`)
+	u.Edit("webhooks.yaml", "colour: {type: string}", "colour: {type: string, maxLength: 5}")
+	up.Await("updated and proven again")
+	u.Eventually("the saved schema applies", func() error {
+		said := inside.Try("{apiVersion: example.com/v2, kind: Widget, metadata: {name: b}, spec: {colour: turquoise}}").String()
+		return h.Expect(strings.Contains(said, "Too long"), "got %s", said)
+	})
 	up.Kill(false)
 	u.Eventually("the sandbox stops", func() error { return h.Expect(inside.Get("/version").Err != nil, "it answers") })
 }

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -178,7 +177,7 @@ func BenchmarkMemory(b *testing.B) {
 	}
 	up.Stop()
 	heading("on those 100,000 calls", "ms")
-	u.Contains(strings.TrimSpace(u.Shell(u.Binary+" logs -o json | wc -l")), "100000")
+	u.Lacks(up.Output(), "not recorded", "not saved", "make way")
 	for _, command := range []string{"logs", "logs -o json", "logs --verdict failed", "show 50000", "show last"} {
 		row("`"+command+"`", timed(func() { u.Shell(u.Binary + " " + command + " >/dev/null") }).String())
 	}

@@ -45,6 +45,8 @@ type Failure struct {
 	// Variant completes "the call ...".
 	Variant string
 	Code    findings.Code
+	// Command shows it again from the saved input: replay, or check where one call does not.
+	Command string
 	// Call has the smallest input that shows it.
 	Call *records.Call
 }
@@ -54,6 +56,8 @@ type failure struct {
 	hook    proxy.Hook
 	finding findings.Finding
 	call    *records.Call
+	// judged means that the call's own findings do not show it.
+	judged bool
 	// again tries another input, and returns it if it fails alike.
 	again func(context.Context, variant) (*failure, error)
 }
@@ -90,7 +94,7 @@ func (c *Checker) Check(ctx context.Context, item replay.Item) (found []Failure,
 		if c.Progress(len(variants), len(variants), fault.name+", and smaller"); err == nil {
 			err = c.shrink(ctx, fault, culprits)
 		}
-		found = append(found, Failure{fault.name, fault.finding.Code, fault.call})
+		found = append(found, Failure{fault.name, fault.finding.Code, map[bool]string{false: "replay", true: "check"}[fault.judged], fault.call})
 	}
 	return found, err
 }
@@ -104,10 +108,10 @@ func (f *failure) isLike(other *failure) bool {
 		theirs, _ := findings.ParseTrace(other.call.Output)
 		return mine.Location == theirs.Location
 	}
-	if !f.isCrash() {
+	if !f.isCrash() && f.finding.Code != findings.PatchMissingParent {
 		return true
 	}
-	// Without a trace, crashes differ by the field that was missing.
+	// Without a trace, these differ by the field that was missing.
 	a, b := withoutIndexes(f.removed), withoutIndexes(other.removed)
 	return f.name == other.name || other.name == firstName || f.removed != nil && other.removed != nil && (a.Under(b...) || b.Under(a...))
 }
@@ -160,6 +164,7 @@ func (c *Checker) try(ctx context.Context, v variant, deep bool, baseline *failu
 			return nil, err
 		}
 	}
+	fault.judged = len(judged) > 0
 	fault.call.Apply(&records.Update{Findings: judged})
 	if at := slices.IndexFunc(fault.call.Findings, isNews); at >= 0 {
 		fault.finding = fault.call.Findings[at]

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -125,15 +124,7 @@ func remove(ctx context.Context, o orders, limit time.Duration) error {
 	defer cancel()
 	// The second pass meets any write that was still on its way at the first.
 	for _, step := range []func(undo.Plan, context.Context, undo.API) error{undo.Plan.Revert, undo.Plan.Execute} {
-		err := undo.Retry(ctx, time.Second/2, func() error {
-			plan, err := undo.Load(ctx, client.API, o.Tag)
-			if err == nil {
-				return step(plan, ctx, client.API)
-			} else if undo.HasCode(err, http.StatusNotFound) {
-				return nil
-			}
-			return err
-		})
+		err := undo.Retry(ctx, time.Second/2, func() error { return undo.Carry(ctx, client.API, o.Tag, step) })
 		if err != nil {
 			return err
 		}

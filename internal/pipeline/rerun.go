@@ -41,8 +41,7 @@ func (t *troubled) note(ex *proxy.Exchange, report findings.Report, call *record
 	}
 	key := ex.Hook.Name + " " + call.Operation + " " + call.Object()
 	t.calls = slices.DeleteFunc(t.calls, func(old *trouble) bool { return old.key == key })
-	// A call that killed the process would, if it still does, fail the calls around it.
-	if isTrouble(report.Verdict) && !findings.Has(report.Findings, findings.ProcessDied) {
+	if isTrouble(report.Verdict) {
 		t.calls = append(t.calls, &trouble{ex.ID, key, report.Verdict, replay.Again(ex.Hook, report.Review)})
 		t.calls = slices.Delete(t.calls, 0, max(0, len(t.calls)-maxTroubled))
 	}
@@ -65,10 +64,11 @@ func (p *Pipeline) Rerun() {
 		verdict := findings.NewAnalyzer().Analyze(ex).Verdict
 		if verdict == call.verdict {
 			p.Say("call %d: still %s", call.id, verdict)
-			continue
+		} else {
+			p.Say("call %d: %s -> %s", call.id, call.verdict, verdict)
 		}
-		p.Say("call %d: %s -> %s", call.id, call.verdict, verdict)
-		if call.verdict = verdict; !isTrouble(verdict) {
+		// One that still kills the process would fail other calls after every save.
+		if call.verdict = verdict; !isTrouble(verdict) || ex.Failure != nil && ex.Failure.Kind == proxy.Died {
 			t.mu.Lock()
 			t.calls = slices.DeleteFunc(t.calls, func(other *trouble) bool { return other == call })
 			t.mu.Unlock()

@@ -21,14 +21,18 @@ import (
 
 // InstallCRDs creates those that the cluster lacks, and returns their names.
 // They get no owner and no label: collecting one would delete the user's objects.
-func InstallCRDs(ctx context.Context, client *cluster.Client, crds []manifests.CRD) (created []string, err error) {
+// With update, which is for a sandbox, those that are there get the input's versions.
+func InstallCRDs(ctx context.Context, client *cluster.Client, crds []manifests.CRD, update bool) (created []string, err error) {
 	var mu sync.Mutex
 	err = each(crds, func(crd manifests.CRD) error {
 		_, err := cluster.Send(ctx, client.Request(http.MethodPost, undo.CRDsPath), installable(&crd))
-		if apierrors.IsAlreadyExists(err) {
+		if apierrors.IsAlreadyExists(err) && !update {
 			return nil
-		}
-		if err == nil {
+		} else if apierrors.IsAlreadyExists(err) {
+			err = undo.Edit(ctx, client.API, undo.CRDsPath+"/"+crd.Name, func(*undo.CRD) ([]undo.Op, error) {
+				return []undo.Op{undo.Set("/spec/versions", crd.Spec.Versions)}, nil
+			})
+		} else if err == nil {
 			mu.Lock()
 			created = append(created, crd.Name)
 			mu.Unlock()

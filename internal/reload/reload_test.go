@@ -40,7 +40,7 @@ func TestWhatCountsAsASave(t *testing.T) {
 	run(`mkdir -p src gen/named; echo a >src/a.go; printf '\357\273\277/gen\r\n*.cache\r\n' >.gitignore; echo b >gen/named/b.go`)
 	w, err := NewWatcher(t.Context(), []string{"*.txt", "!README.md"})
 	if err == nil {
-		err = w.Add(".", "gen/named")
+		err = w.Add(".", "gen/named", "gen/deploy/hooks.yaml")
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -58,6 +58,9 @@ func TestWhatCountsAsASave(t *testing.T) {
 		{"echo 2 >old/deep/n.go", "old/deep/n.go"},
 		{"rm -r src; mkdir src; echo d >src/a.go", "src/a.go"},
 		{"echo e >src/a.go", "src/a.go"},
+		{"mkdir gen/deploy; echo 1 >gen/deploy/hooks.yaml", "gen/deploy/hooks.yaml"},
+		{"rm -r gen/deploy", "gen/deploy/hooks.yaml"},
+		{"mkdir gen/deploy; sleep 0.1; echo 2 >gen/deploy/hooks.yaml", "gen/deploy/hooks.yaml"},
 		{"rm -r old", "old/deep/n.go"},
 	} {
 		// The marker comes last, so whatever else counts has come by then.

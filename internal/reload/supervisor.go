@@ -68,7 +68,9 @@ type Supervisor struct {
 	tree    *process.Tree
 	started time.Time
 	advised bool
-	eager   bool // crashes are expected, and no reason to back off
+	// overtaken means that a save came while the process started, and calls are still held.
+	overtaken bool
+	eager     bool // crashes are expected, and no reason to back off
 }
 
 // New starts nothing, and holds calls until the first start.
@@ -175,6 +177,12 @@ func (s *Supervisor) start(ctx context.Context, saves <-chan []string) (saved []
 	if err != nil {
 		return nil, fmt.Errorf("cannot run: %w", err)
 	}
+	return s.await(ctx, saves)
+}
+
+// await is the part of start after the launch. It releases the held calls.
+func (s *Supervisor) await(ctx context.Context, saves <-chan []string) (saved []string, err error) {
+	s.overtaken = false
 	address, remark := s.Proxy.Target.Address(), time.After(10*time.Second)
 	for !s.Proxy.Check(ctx) {
 		waited := time.Since(s.started)
@@ -184,6 +192,7 @@ func (s *Supervisor) start(ctx context.Context, saves <-chan []string) (saved []
 		case <-s.tree.Exited():
 			return nil, fmt.Errorf("ended before it listened on %s: %s", address, s.collect())
 		case saved = <-saves:
+			s.overtaken = true
 			return saved, nil
 		case <-remark:
 			s.Report.Say("waiting for the command to listen on %s; if it uses another port, name that with --to", address)
@@ -193,7 +202,9 @@ func (s *Supervisor) start(ctx context.Context, saves <-chan []string) (saved []
 			return nil, fmt.Errorf("did not listen on %s within %s", address, workLimit)
 		}
 	}
-	s.state.Store(new("running"))
+	if s.Stale() == "" {
+		s.state.Store(new("running"))
+	}
 	s.Proxy.Gate.Release()
 	return nil, nil
 }
@@ -296,6 +307,9 @@ func (s *Supervisor) reload(ctx context.Context, saved []string, saves <-chan []
 		s.stale.Store(new(err.Error()))
 		s.state.Store(new("build failed: " + err.Error()))
 		s.Report.Warn("the build failed; the old code goes on serving, and its answers say so")
+		if s.overtaken {
+			return s.await(ctx, saves)
+		}
 		return nil, nil
 	}
 	buildTook := time.Since(begun)

@@ -2,6 +2,7 @@ package reload
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,7 @@ type Watcher struct {
 
 	events *fsnotify.Watcher
 	seed   maphash.Seed
+	here   string
 
 	mu      sync.Mutex
 	ignorer ignorer
@@ -58,7 +60,7 @@ func NewWatcher(ctx context.Context, ignore []string) (*Watcher, error) {
 	}
 	changes, problems := make(chan []string), make(chan error, 1)
 	w := &Watcher{
-		Changes: changes, Problems: problems, events: events, seed: maphash.MakeSeed(),
+		Changes: changes, Problems: problems, events: events, seed: maphash.MakeSeed(), here: here,
 		ignorer: ignorer{patterns(strings.Fields(alwaysIgnored), "root"), patterns(ignore, here), map[string][]gitignore.Pattern{}},
 		named:   map[string]bool{}, folders: map[string]string{}, content: map[string]uint64{},
 	}
@@ -103,13 +105,13 @@ func (w *Watcher) Add(paths ...string) error {
 				w.ignorer.loadAbove(path)
 				err = w.scan(path, path, func(string) {})
 			}
-		} else if !w.named[path] {
-			// The folder is watched, since editors save by renaming.
-			w.named[path], err = true, w.watch(filepath.Dir(path))
-			w.look(path)
-			if target, linkErr := filepath.EvalSymlinks(path); linkErr == nil && err == nil {
-				w.named[target], err = true, w.watch(filepath.Dir(target))
-				w.look(target)
+		} else {
+			target, _ := filepath.EvalSymlinks(path) // empty for one that is not there yet
+			for _, file := range []string{path, cmp.Or(target, path)} {
+				if !w.named[file] {
+					w.named[file], err = true, errors.Join(err, w.watchAround(file))
+					w.look(file)
+				}
 			}
 		}
 		if err != nil {
@@ -117,6 +119,16 @@ func (w *Watcher) Add(paths ...string) error {
 		}
 	}
 	return nil
+}
+
+// watchAround watches a file's folder, since editors save by renaming, and the
+// folders above it within the working folder, since a render may make it anew.
+func (w *Watcher) watchAround(file string) error {
+	folder := filepath.Dir(file)
+	if strings.HasPrefix(folder, w.here+string(filepath.Separator)) {
+		return errors.Join(w.watchAround(folder), w.watch(folder))
+	}
+	return w.watch(folder)
 }
 
 func (w *Watcher) watch(folder string) error {
@@ -205,6 +217,11 @@ func (w *Watcher) examine(touched map[string]bool, changed func(string)) (err er
 	for path := range touched {
 		if _, wasFolder := w.folders[path]; wasFolder {
 			w.forget(path, changed)
+		}
+		for file := range w.named {
+			if strings.HasPrefix(file, path+string(filepath.Separator)) {
+				touched[file], err = true, errors.Join(err, w.watchAround(file))
+			}
 		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(touched)) {

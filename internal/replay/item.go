@@ -1,10 +1,13 @@
 package replay
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -35,9 +38,9 @@ type Item struct {
 
 // FromCall repeats a recorded call.
 func FromCall(name string, call *records.Call) Item {
-	item := Item{Name: name, Request: Request{call.Hook, call.Review, call.Request}, Redacted: call.Redacted}
+	item := Item{Name: name, Request: Request{call.Hook, call.Review, call.Request}}
 	item.Request.Hook.Tapped = false
-	if call.Redacted {
+	if item.Redacted = call.Redacted && bytes.Contains(call.Request, []byte(redact.Marker)); item.Redacted {
 		item.Request.Body = redact.StandIns(call.Request)
 	}
 	if call.Verdict != "" { // without one it is only an input
@@ -92,7 +95,7 @@ func (p Player) Call(ctx context.Context, request Request) (*records.Call, findi
 	if p.Consult != nil {
 		p.Consult(ex)
 	}
-	if ex.Response.Status == 404 {
+	if ex.Response.Status == http.StatusNotFound {
 		ex.WorkingPath = FindPath(ctx, p.Target, ex)
 	}
 	report := findings.NewAnalyzer().Analyze(ex)
@@ -113,21 +116,39 @@ func (p Player) Play(ctx context.Context, item Item) *records.Call {
 		return call
 	}
 	call.ID, call.Replay.Was = was.ID, was.Verdict
-	// Placeholders differ from run to run, and say nothing of the webhook.
-	result := func(c *records.Call) jsondoc.Value {
-		_, after := c.BeforeAndAfter()
-		return jsondoc.MapStrings(after, func(text string) string {
-			if strings.HasPrefix(text, redact.Marker) {
-				return redact.Marker + "]"
-			}
-			return text
-		})
-	}
+	hidden := *was // it may have been recorded with its Secrets
+	hidden.Request, _ = p.Hide.Request(was.Request)
+	hidden.Response, _ = p.Hide.Response(was.Response, was.Kind == "Secret")
 	if was.Verdict != findings.Failed && call.Verdict != findings.Failed {
-		call.Replay.Diff = jsondoc.Diff(result(was), result(call))
+		_, then := hidden.BeforeAndAfter()
+		_, now := call.BeforeAndAfter()
+		call.Replay.Diff = jsondoc.Diff(then, likeWherePlaceholder(now, then))
 	}
-	call.Replay.Changed = was.Verdict != call.Verdict || len(call.Replay.Diff) > 0 || call.Verdict == findings.Denied && was.Message != call.Message
+	otherMessage := call.Verdict == findings.Denied && likeWherePlaceholder(call.Message, was.Message) != was.Message
+	call.Replay.Changed = was.Verdict != call.Verdict || len(call.Replay.Diff) > 0 || otherMessage
 	return call
+}
+
+// likeWherePlaceholder gives now the text of then wherever either has a
+// placeholder, which says nothing of the webhook.
+func likeWherePlaceholder(now, then jsondoc.Value) jsondoc.Value {
+	switch typed := now.(type) {
+	case string:
+		if old, ok := then.(string); ok && strings.Contains(typed+old, redact.Marker) {
+			return old
+		}
+	case jsondoc.Object:
+		for key, value := range typed {
+			old, _ := jsondoc.Lookup(then, key)
+			typed[key] = likeWherePlaceholder(value, old)
+		}
+	case jsondoc.List:
+		for i, value := range typed {
+			old, _ := jsondoc.Lookup(then, strconv.Itoa(i))
+			typed[i] = likeWherePlaceholder(value, old)
+		}
+	}
+	return now
 }
 
 // Export writes a call as a fixture for replay, a curl command, or a bare review.

@@ -89,6 +89,17 @@ func Load(ctx context.Context, api API, tag string) (Plan, error) {
 	return Parse(anchor.Metadata.Annotations[PlanAnnotation])
 }
 
+// Carry does a step of the plan with the given tag, unless its anchor is gone.
+func Carry(ctx context.Context, api API, tag string, step func(Plan, context.Context, API) error) error {
+	plan, err := Load(ctx, api, tag)
+	if HasCode(err, http.StatusNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return step(plan, ctx, api)
+}
+
 // Execute undoes everything. The anchor goes last, and only if all else went,
 // because it holds the plan and the relay's rights.
 func (p Plan) Execute(ctx context.Context, api API) error {

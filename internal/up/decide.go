@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -50,7 +51,7 @@ func (d *decision) make(ctx context.Context) (registration.Wanted, error) {
 		return d.wanted, err
 	}
 	if installs {
-		created, err := registration.InstallCRDs(ctx, d.client, d.input.CRDs)
+		created, err := registration.InstallCRDs(ctx, d.client, d.input.CRDs, d.run.Sandbox)
 		if len(created) > 0 && !d.run.Sandbox {
 			slices.Sort(created)
 			d.run.console.Say("installed %s, which will stay: %s", words.Count(len(created), "CRD"), words.List(created))
@@ -188,7 +189,7 @@ func (d *decision) pickConversion(ctx context.Context, given *manifests.CRD, ask
 		return "", fmt.Errorf("reading the CRD %s: %w", given.Name, err)
 	}
 	holder := registration.Holder(installed.Annotations)
-	if _, err := undo.Load(ctx, d.client.API, holder); holder != "" && holder != "unknown" && undo.HasCode(err, 404) {
+	if _, err := undo.Load(ctx, d.client.API, holder); holder != "" && holder != "unknown" && undo.HasCode(err, http.StatusNotFound) {
 		if err := (undo.Plan{Tag: holder, CRDs: []string{given.Name}}).Revert(ctx, d.client.API); err != nil {
 			return "", err
 		}

@@ -1,6 +1,7 @@
 package up
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -41,11 +42,13 @@ func (d *decision) refuseDoubles(ctx context.Context) error {
 	if len(d.run.Command) == 0 || d.run.webhook.running {
 		return nil
 	}
-	for _, given := range doctor.Servers(d.input, d.Only) {
-		namespace := given.Namespace
-		if namespace == "" {
-			namespace = d.client.Namespace
-		}
+	input, only := d.input, d.Only
+	if project, err := d.OrProject(); d.Empty() && err == nil { // an intercept registers none of it, and runs its manager all the same
+		input, _ = d.run.reader.Load(project) // what was read until an error still serves
+		only = nil
+	}
+	for _, given := range doctor.Servers(input, only) {
+		namespace := cmp.Or(given.Namespace, d.client.Namespace)
 		deployment, err := d.client.AppsV1().Deployments(namespace).Get(ctx, given.Name, metav1.GetOptions{})
 		if err == nil && deployment.Status.ReadyReplicas > 0 {
 			return fmt.Errorf("the Deployment %s/%s has ready pods, and the scope does not limit your command's controllers, so both would act on every object; "+

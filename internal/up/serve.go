@@ -13,6 +13,7 @@ import (
 	"github.com/whdev/whdev/internal/manifests"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/runs"
+	"github.com/whdev/whdev/internal/undo"
 	"github.com/whdev/whdev/internal/words"
 	"github.com/whdev/whdev/tunnel/wire"
 )
@@ -30,7 +31,7 @@ func (r *run) serve(ctx context.Context) error {
 		s := &session{run: r, client: r.client.Load(), tag: runs.Tag(r.id, n)}
 		wasReady, cause := r.inhabit(ctx, s, lostAt)
 		if wasReady {
-			lostAt, pause = time.Now(), 0
+			lostAt, pause, r.unswept = time.Now(), 0, nil
 		}
 		if ctx.Err() != nil || lostAt.IsZero() || registration.IsFinal(cause) || time.Since(lostAt) > maxOutage {
 			return r.leave(s, cause, ctx.Err() != nil)
@@ -41,7 +42,9 @@ func (r *run) serve(ctx context.Context) error {
 		} else {
 			r.warnOnce("the run is not back yet, and whdev keeps trying: %v", cause)
 		}
-		_ = s.close(2 * time.Second) // the next session sweeps what is left
+		if s.close(2*time.Second) != nil { // the next session sweeps what is left
+			r.unswept = append(r.unswept, s.tag)
+		}
 		select {
 		case <-ctx.Done():
 		case <-time.After(pause):
@@ -49,6 +52,7 @@ func (r *run) serve(ctx context.Context) error {
 		pause = min(2*pause+time.Second/2, 5*time.Second)
 		// The kubeconfig is read again, for new credentials.
 		if client, err := cluster.Connect(s.client.Selection); err == nil {
+			client.Namespace = s.client.Namespace // the scope stays, whatever the user has switched to
 			r.client.Store(client)
 		}
 	}
@@ -61,13 +65,26 @@ func (r *run) leave(s *session, cause error, interrupted bool) error {
 	}
 	slow := time.AfterFunc(2*time.Second, func() { r.console.Say("cleaning up; Ctrl-C again leaves that to the guard and the relay") })
 	defer slow.Stop()
-	if err := s.close(15 * time.Second); err != nil {
+	if err := errors.Join(s.close(15*time.Second), r.removeUnswept()); err != nil {
 		return errors.Join(cause, leftBehindError{fmt.Errorf("cleaning up: %w; whdev goes on trying in the background, and `whdev down` removes whatever stays", err)})
 	}
 	if s.registration != nil {
 		r.console.Step("cleaned up", "the webhooks are removed", time.Since(start))
 	}
 	return cause
+}
+
+// removeUnswept is a last try at what earlier sessions could not remove.
+func (r *run) removeUnswept() (all error) {
+	ctx, cancel := context.WithTimeout(r.life, 3*time.Second)
+	defer cancel()
+	for _, tag := range r.unswept {
+		if err := undo.Carry(ctx, r.client.Load().API, tag, undo.Plan.Execute); err != nil {
+			r.guard.Registration(r.client.Load().Selection, tag)
+			all = errors.Join(all, err)
+		}
+	}
+	return all
 }
 
 // inhabit establishes a session and keeps it. It returns why it ended.

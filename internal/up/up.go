@@ -64,6 +64,8 @@ type run struct {
 	guard    *guard.Guard
 	webhook  *webhook // nil without a command
 	ui       string
+	// unswept are the tags of sessions that ended while the cluster was out of reach.
+	unswept []string
 
 	client atomic.Pointer[cluster.Client]
 	status atomic.Pointer[inspector.Status]

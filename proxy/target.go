@@ -229,7 +229,7 @@ func (t *Target) Post(ctx context.Context, ex *Exchange) {
 	ex.Certificate = t.certificate.Load()
 }
 
-var errOnlyTLS = errors.New(tlsOnlyReply)
+var errOnlyTLS = errors.New("the server takes only TLS")
 
 func (t *Target) post(ctx context.Context, ex *Exchange) error {
 	address := "http://" + t.Address() + t.Prefix + ex.Hook.Path

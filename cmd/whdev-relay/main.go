@@ -42,7 +42,7 @@ func main() {
 
 // pipe is the far end of a tunnel over exec.
 func pipe(address string) error {
-	conn, err := net.DialTimeout("tcp", address, 5*time.Second)
+	conn, err := (&net.Dialer{Timeout: 5 * time.Second}).DialContext(context.Background(), "tcp", address)
 	if err != nil {
 		return err
 	}
@@ -63,11 +63,11 @@ func serve(frontAddress, tunnelAddress, tag, tokenHash string) error {
 	if err != nil {
 		return err
 	}
-	front, err := net.Listen("tcp", frontAddress)
+	front, err := new(net.ListenConfig).Listen(terminated, "tcp", frontAddress)
 	if err != nil {
 		return err
 	}
-	tunnel, err := net.Listen("tcp", tunnelAddress)
+	tunnel, err := new(net.ListenConfig).Listen(terminated, "tcp", tunnelAddress)
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ func (o *upFlags) define() *pflag.FlagSet {
 	f.SortFlags = false
 	f.StringArrayVarP(&o.Files, "filename", "f", nil, "a `file`, folder, kustomization or - with the webhooks; repeatable (default: the kubebuilder project)")
 	f.StringArrayVar(&o.Mutate, "mutate", nil, "a mutating webhook without a manifest, as `RESOURCE=PATH`: pods=/mutate")
-	f.StringArrayVar(&o.Registered.Validate, "validate", nil, "a validating one, as `RESOURCE=PATH`: deployments.apps=/check")
+	f.StringArrayVar(&o.Validate, "validate", nil, "a validating one, as `RESOURCE=PATH`: deployments.apps=/check")
 	f.StringSliceVar(&o.Only, "only", nil, "only the configurations, webhooks or CRDs of these `names`")
 	f.BoolVar(&o.InstallCRDs, "install-crds", false, "create the input's CRDs that the cluster lacks; they stay")
 	f.StringSliceVar(&o.Intercept, "intercept", nil, "take over the installed configuration of this `name` within the scope, or the conversions of crd/NAME")
@@ -100,7 +100,7 @@ func readUp(given *pflag.FlagSet, command []string) (o *upFlags, err error) {
 	if o.Command = command; len(command) == 0 {
 		o.Command = file.Command
 	}
-	if err := o.Options.Validate(); err != nil {
+	if err := o.Check(); err != nil {
 		return nil, usageError{err}
 	}
 	return o, nil

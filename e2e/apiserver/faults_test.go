@@ -50,7 +50,7 @@ func faults() []fault {
 		{"allowed-as-text", f.HTTPErrorNotReview, f.Fail, respond(`"allowed":"true"`), "", ""},
 		{"http-500", f.HTTPErrorNotReview, f.Fail, status(500), "", ""},
 		{"http-400", f.HTTPErrorNotReview, f.Fail, status(400), "", ""},
-		{"http-403-review", f.HTTPErrorNotReview, f.Fail, func(e h.Exchange) { e.WriteHeader(403); e.Deny("no") }, "", ""},
+		{"http-403-review", f.HTTPErrorNotReview, f.Fail, func(e h.Exchange) { e.WriteHeader(http.StatusForbidden); e.Deny("no") }, "", ""},
 		{"http-405", f.HTTPErrorNotReview, f.Fail, status(405), "", "POST"},
 		{"http-404", f.WrongPath404, f.Fail, status(404), "", "it answers at /mutate--v1-configmap"},
 		{"short-body", f.HTTPErrorNotReview, f.Fail, func(e h.Exchange) { e.Header().Set("Content-Length", "9999"); e.Allow() }, "", "Content-Length"},

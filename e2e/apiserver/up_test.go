@@ -62,7 +62,7 @@ func TestScope(t *testing.T) {
 	to := u.Labeller("laptop")
 	const role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: scoped}}"
 	asOther := func(yaml string) h.Answer {
-		return h.Do(u.Post(yaml).Param("dryRun", "All").SetHeader("Impersonate-User", `o"ther`).SetHeader("Impersonate-Group", "system:masters"))
+		return h.Do(u.Post(yaml).Param("dryRun", "All").SetHeader("Impersonate-User", "other").SetHeader("Impersonate-Group", "system:masters"))
 	}
 	for _, test := range []struct {
 		flags []string
@@ -240,7 +240,7 @@ func TestSavedManifestsAndSettings(t *testing.T) {
 	u.Write("hooks.yaml", h.Configuration("Mutating", "a", h.Hook("a")))
 	u.Write("whdev.yaml", "f: hooks.yaml\nui: off\nto: "+u.Labeller("laptop"))
 	up := u.Up()
-	const secret = "{apiVersion: v1, kind: Secret, metadata: {name: a}}"
+	const secret = "{apiVersion: v1, kind: Secret, metadata: {name: a}}" //nolint:gosec // it has no data
 	u.Write("hooks.yaml", h.Configuration("Mutating", "b", h.Hook("b", h.Rules("", "secrets", "CREATE"))))
 	up.Await("updated and proven again")
 	u.Contains(u.Try(secret).String(), "laptop")

@@ -41,9 +41,9 @@ func clusterIP(u *h.User, namespace, service string) string {
 }
 
 // startWhdev runs it with its defaults, its output going to a file. It takes pods labelled via=whdev.
-func startWhdev(u *h.User, to string, flags ...string) (*h.Up, endpoint) {
+func startWhdev(u *h.User, to string) (*h.Up, endpoint) {
 	u.Write("hooks.yaml", h.Configuration("Mutating", "bench", h.Hook("bench", h.Rules("", "pods", "CREATE"), "objectSelector: {matchLabels: {via: whdev}}")))
-	command := u.Command(u.Context(), u.Binary, append([]string{"up", "-f", "hooks.yaml", "--to", to}, flags...)...)
+	command := u.Command(u.Context(), u.Binary, "up", "-f", "hooks.yaml", "--to", to)
 	output, err := os.Create(filepath.Join(u.Dir, "output"))
 	u.Must(err)
 	command.Stdout, command.Cancel = output, nil

@@ -23,7 +23,7 @@ const (
 )
 
 // versus interleaves two peers' rounds, and prints the medians and the 99th percentiles.
-func versus(name string, round func(peer int) []float64) (ours, theirs samples) {
+func versus(name string, round func(peer int) []float64) {
 	var medians, tails [2]samples
 	for i := range 2 * rounds {
 		peer := (i + i/2) % 2
@@ -31,7 +31,6 @@ func versus(name string, round func(peer int) []float64) (ours, theirs samples) 
 		medians[peer], tails[peer] = append(medians[peer], quantile(took, 0.5)), append(tails[peer], quantile(took, 0.99))
 	}
 	row(name, medians[0].String(), medians[1].String(), fmt.Sprintf("%.2fx", medians[1].median()/medians[0].median()), tails[0].String(), tails[1].String())
-	return medians[0], medians[1]
 }
 
 func BenchmarkTunnel(b *testing.B) {

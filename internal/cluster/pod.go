@@ -125,7 +125,7 @@ func (p Pod) Exec(ctx context.Context, container string, command ...string) (io.
 			err = fmt.Errorf("%w: %s", err, strings.TrimSpace(*said))
 		}
 		stdout.CloseWithError(err)
-		stdin.CloseWithError(err)
+		_ = stdin.CloseWithError(err)
 	}()
 	return stream{fromStdout, toStdin, func() { cancel(); _ = fromStdout.Close(); _ = toStdin.Close() }}, nil
 }

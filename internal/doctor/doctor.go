@@ -48,7 +48,7 @@ type caller struct {
 }
 
 func (c *caller) subject() string {
-	if c.webhook == nil {
+	if c.webhook == nil || c.webhook.Name == c.meta.Name {
 		return c.owner
 	}
 	return c.owner + " (" + c.webhook.Name + ")"

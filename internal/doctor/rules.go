@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"regexp"
@@ -47,7 +48,7 @@ func (w *world) unserved(c *caller) (all []findings.Finding) {
 			f := findings.New(findings.Warning, findings.RuleMatchesNothing, "a rule names %s, which nothing serves", missing.Name)
 			switch given := w.input != nil && len(match.FindUnserved(one, w.catalog.With(w.input.CRDs))) < len(unserved); {
 			case given:
-				all = append(all, f.Because("its CRD is in the input and not in the cluster").Try("apply the CRD, or pass --install-crds"))
+				all = append(all, w.uninstalled())
 			case missing.Hint != "":
 				all = append(all, f.Because("%s", missing.Hint).Try("correct the rule"))
 			case w.exactCatalog:
@@ -63,6 +64,18 @@ func (w *world) unserved(c *caller) (all []findings.Finding) {
 		}
 	}
 	return all
+}
+
+// uninstalled is one finding for all of the input's CRDs that the cluster lacks.
+func (w *world) uninstalled() findings.Finding {
+	var names []string
+	for _, crd := range w.input.CRDs {
+		if w.resource(crd.Spec.Group, crd.Spec.Names.Plural).Resource == "" {
+			names = append(names, crd.Name)
+		}
+	}
+	return findings.New(findings.Warning, findings.RuleMatchesNothing, "its rules name resources or versions that only its own CRDs define, and the cluster lacks %s",
+		cmp.Or(words.List(names), "those versions")).Try("apply the CRDs, or pass --install-crds for the missing ones").About("the input")
 }
 
 func (w *world) selectorFindings(c *caller) []findings.Finding {

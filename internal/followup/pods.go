@@ -81,7 +81,7 @@ func quota(ctx context.Context, client *cluster.Client, namespace string, before
 
 // lacking names a container that does not state what a quota counts.
 func lacking(pod *corev1.Pod, counted corev1.ResourceName) string {
-	name := corev1.ResourceName(counted[strings.LastIndex(string(counted), ".")+1:])
+	name := counted[strings.LastIndex(string(counted), ".")+1:]
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		_, hasLimit := container.Resources.Limits[name]
 		_, hasRequest := container.Resources.Requests[name]

@@ -31,6 +31,7 @@ func ReadText(from io.Reader) ([]byte, error) {
 // left out.
 func Documents(text []byte) ([]json.RawMessage, error) {
 	var documents []json.RawMessage
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n")) // as YAML has it
 	reader := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for n := 1; ; n++ {
 		chunk, err := reader.Read()
@@ -75,7 +76,16 @@ func fromYAML(chunk []byte) ([]byte, error) {
 	if repeated := duplicateKey.FindString(err.Error()); repeated != "" && keysMatter.Match(chunk) {
 		return nil, fmt.Errorf("%s; remove one, or put --- between two objects", repeated)
 	}
-	return yaml.YAMLToJSON(chunk)
+	if document, err = yaml.YAMLToJSON(chunk); err == nil {
+		return document, nil
+	}
+	// The parser's own words do not point to what pasting leaves behind.
+	for _, stray := range [][2]string{{"\n```", "a Markdown fence"}, {"\n\t", "a tab as indentation"}, {"\u00a0", "a non-breaking space"}} {
+		if at := bytes.Index(append([]byte("\n"), chunk...), []byte(stray[0])); at >= 0 {
+			return nil, fmt.Errorf("%w; line %d has %s", err, bytes.Count(chunk[:min(at, len(chunk))], []byte("\n"))+1, stray[1])
+		}
+	}
+	return nil, err
 }
 
 func jsonStream(chunk []byte) (values []json.RawMessage, ok bool) {

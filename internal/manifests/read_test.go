@@ -50,6 +50,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"List":            `{"apiVersion":"v1","kind":"List","items":[` + string(asJSON) + `]}`,
 		"empty documents": "---\n# Source: chart\n---\n" + clean + "--- # end\n\n",
 		"other objects":   "kind: ConfigMap\napiVersion: v1\ndata: {a: '{{ template }}'}\n---\n" + clean,
+		"CR":              strings.ReplaceAll("kind: ConfigMap\n---\n"+clean, "\n", "\r"),
 		"twice":           clean + "---\n" + clean,
 	} {
 		if got, err := selected(text); err != nil || !reflect.DeepEqual(got, want) {
@@ -60,12 +61,14 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for want, edit := range map[string][2]string{
-		"helm template":            {"name: shop\n", "name: {{ .Release.Name }}\n"},
-		"did you mean sideEffects": {"sideEffects", "sideEffect"},
-		"must be a list":           {"[v1]\n", "v1\n"},
-		"CREATE, UPDATE":           {"[CREATE]", "[PATCH]"},
-		"kind must be":             {"MutatingWebhookConfiguration", "MutatingWebHookConfig"},
-		"line":                     {"  name: shop", "\tname: shop"},
+		"helm template":               {"name: shop\n", "name: {{ .Release.Name }}\n"},
+		"did you mean sideEffects":    {"sideEffects", "sideEffect"},
+		"must be a list":              {"[v1]\n", "v1\n"},
+		"CREATE, UPDATE":              {"[CREATE]", "[PATCH]"},
+		"kind must be":                {"MutatingWebhookConfiguration", "MutatingWebHookConfig"},
+		"line 4 has a tab":            {"  name: shop", "\tname: shop"},
+		"line 1 has a Markdown fence": {"apiVersion", "```yaml\napiVersion"},
+		"line 2 has a non-breaking":   {"kind: ", "kind:\u00a0"},
 	} {
 		if _, err := selected(strings.Replace(clean, edit[0], edit[1], 1)); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "stdin") {
 			t.Errorf("want %q, got %v", want, err)

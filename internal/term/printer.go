@@ -63,7 +63,7 @@ func (p *Printer) Line(c *records.Summary) {
 	if held := records.Duration(c.Timing.Held); held > 50*time.Millisecond {
 		notes += "  held " + words.Duration(held)
 	}
-	p.objectWidth, p.userWidth = max(p.objectWidth, 26), max(p.userWidth, 8)
+	p.objectWidth, p.userWidth = max(p.objectWidth, 30), max(p.userWidth, 13)
 	p.Printf("%4d  %s  %s  %-7s  %s  %s  %s  %6s%s\n", c.ID, p.Style.paint(dim, c.Time.Local().Format(time.TimeOnly)),
 		column(&p.webhookWidth, c.Hook.Name, 40), Clean(c.Operation), p.Style.paint(bold, column(&p.objectWidth, c.Object(), 56)),
 		column(&p.userWidth, who, 28), p.Style.paint(verdictColour(c.Verdict), fmt.Sprintf("%-9s", Clean(string(c.Verdict)))),

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// ClaimPrefix, with a tag, is the annotation by which a run claims a scope
+	// ClaimPrefix and a tag make the annotation by which a run claims a scope
 	// on an installed configuration, and the name of its exclusion there.
 	ClaimPrefix = "whdev.dev/intercept-"
 	// TwinFinalizer keeps a twin in force until its exclusion is gone, even if

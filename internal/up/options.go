@@ -53,8 +53,8 @@ type Registered struct {
 	InstallCRDs, Alongside bool
 }
 
-// Validate finds options that are wrong in themselves or together.
-func (o Options) Validate() error {
+// Check finds options that are wrong in themselves or together.
+func (o Options) Check() error {
 	_, toErr := proxy.ParseTarget(o.To, nil)
 	_, faultErr := intervene.ParseFault(o.Fault)
 	direct := o.Route == Direct || o.Sandbox || o.Advertise != ""

@@ -39,7 +39,7 @@ func (r redacting) Warn(format string, args ...any) {
 
 // onlyTaps reports whether nothing local is called.
 func (r *run) onlyTaps() bool {
-	return len(r.Tap) > 0 && len(r.Intercept) == 0 && r.Sources.Empty() && len(r.Command) == 0
+	return len(r.Tap) > 0 && len(r.Intercept) == 0 && r.Empty() && len(r.Command) == 0
 }
 
 // prepareWebhook claims the address, writes the certificates, and starts the first build.

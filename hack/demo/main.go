@@ -90,7 +90,7 @@ func play(ctx context.Context, dir string, await func(string) error) error {
 	if err = errors.Join(err, os.WriteFile(file, bytes.Replace(source, []byte("user != nil && "), nil, 1), 0o600)); err != nil {
 		return err
 	}
-	if err := await("reloaded"); err != nil {
+	if err := await("still denied"); err != nil {
 		return err
 	}
 	create("Creating a pod without runAsUser", "plain", "{}")

@@ -94,7 +94,7 @@ func (o *doctorFlags) examine(cmd *cobra.Command, args []string) (err error) {
 func (o *doctorFlags) survey(cmd *cobra.Command) (*cluster.Client, runs.Survey, error) {
 	client, err := connect(cmd, &o.selection)
 	if err == nil {
-		_, err = client.WhoAmI(cmd.Context())
+		err = client.Ping(cmd.Context())
 	}
 	if err != nil {
 		return nil, runs.Survey{}, err

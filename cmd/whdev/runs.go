@@ -39,7 +39,7 @@ func survey(cmd *cobra.Command, selection *cluster.Selection) (client *cluster.C
 		return nil, "", found, err
 	}
 	who, err := client.WhoAmI(cmd.Context())
-	if err != nil {
+	if err != nil && !errors.Is(err, cluster.ErrBlocked) {
 		return nil, "", found, err
 	}
 	local, _ := state.Locate() // without it, every run is judged by its heartbeat

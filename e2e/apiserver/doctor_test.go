@@ -90,6 +90,18 @@ func TestDoctorFindsTheRootCauseOfEach(t *testing.T) {
 	u.Contains(u.Run(0, "doctor", "no-pods").Stdout, "not checked: the Service")
 }
 
+func TestDiagnosingWorksWhileAWebhookBlocksEverything(t *testing.T) {
+	u := h.NewUser(t)
+	u.Install(h.Configuration("Validating", "everything", h.Hook("all", h.Rules("*", "*", "CREATE"))))
+	u.Eventually("it is in force", func() error { return h.Expect(u.Try(h.ConfigMap("a")).Err != nil, "it is not") })
+	u.Contains(u.Run(1, "doctor").Stdout, "wrong-service-ref", "intercepts-control-plane")
+	u.Contains(u.Pipe(h.ConfigMap("a"), 0, "why", "-f", "-").Stdout, "called")
+	u.Run(0, "down")
+	u.Contains(u.Run(1, "up", "--mutate", "pods=/", "--to", u.FreePort()).Stderr, "all.example.com", "whdev doctor")
+	u.Must(u.Delete(h.Validating + "/everything").Err)
+	u.Eventually("it is gone", func() error { return u.Try(h.ConfigMap("a")).Err })
+}
+
 func TestDoctorOnConverters(t *testing.T) {
 	u := h.NewUser(t)
 	const group = "doctor.example.com"

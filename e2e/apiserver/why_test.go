@@ -46,7 +46,10 @@ func (r randomRequest) send(u *h.User) {
 		"DELETE":  u.Admin.Request(http.MethodDelete, path),
 		"CONNECT": u.Admin.Request(http.MethodPost, path).Param("command", "ls").Param("stdout", "true"),
 	}[r.operation]
-	h.Do(request.Param("dryRun", "All"))
+	if r.operation != "CONNECT" { // which has none, and fails for want of a node
+		request.Param("dryRun", "All")
+	}
+	h.Do(request)
 }
 
 func TestWhyAgreesWithTheAPIServer(t *testing.T) {
@@ -78,7 +81,8 @@ func TestWhyAgreesWithTheAPIServer(t *testing.T) {
 	server := u.Trusted("127.0.0.1", h.Handler(func(e h.Exchange) {
 		mu.Lock()
 		defer mu.Unlock()
-		if e.UserInfo.Username != "system:apiserver" { // which has writes of its own
+		// The server has writes of its own, and why asks it who the user is.
+		if e.UserInfo.Username != "system:apiserver" && e.Resource.Resource != "selfsubjectreviews" {
 			called = append(called, e.Path[1:]+".example.com")
 		}
 		e.Allow()

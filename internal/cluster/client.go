@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -33,6 +34,10 @@ const RequestTimeout = 40 * time.Second
 
 // ErrNoCluster reports that no kubeconfig names a cluster.
 var ErrNoCluster = errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
+
+// ErrBlocked reports a cluster that is there, and where a webhook for
+// everything stops even the question who the user is. Diagnosing must go on then.
+var ErrBlocked = errors.New("an installed webhook stops whdev's requests")
 
 // Selection picks a cluster as kubectl's flags do.
 type Selection struct {
@@ -131,6 +136,23 @@ func (c *Client) WhoAmI(ctx context.Context) (authenticationv1.UserInfo, error) 
 	if err == nil {
 		return review.Status.UserInfo, nil
 	}
+	if strings.Contains(err.Error(), `webhook "`) {
+		return authenticationv1.UserInfo{Username: "an unknown user"}, fmt.Errorf("%w: %w; whdev doctor can tell why", ErrBlocked, err)
+	}
+	return authenticationv1.UserInfo{}, c.explainContact(err)
+}
+
+// Ping checks the connection and the credentials with a request that meets no webhook.
+func (c *Client) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	if err := c.Request(http.MethodGet, "/api").Do(ctx).Error(); err != nil {
+		return c.explainContact(err)
+	}
+	return nil
+}
+
+func (c *Client) explainContact(err error) error {
 	advice := "check that the cluster is up and that kubectl reaches it"
 	switch {
 	case apierrors.IsUnauthorized(err):
@@ -138,7 +160,7 @@ func (c *Client) WhoAmI(ctx context.Context) (authenticationv1.UserInfo, error) 
 	case apierrors.IsNotFound(err):
 		advice = "whdev needs Kubernetes 1.30 or later"
 	}
-	return authenticationv1.UserInfo{}, fmt.Errorf("contacting %s (context %q): %w; %s", c.Config.Host, c.Selection.Context, err, advice)
+	return fmt.Errorf("contacting %s (context %q): %w; %s", c.Config.Host, c.Selection.Context, err, advice)
 }
 
 // Request starts a JSON request for any path.

@@ -63,7 +63,7 @@ type Asker struct {
 // New reads the cluster.
 func New(ctx context.Context, client *cluster.Client, local state.Dir) (*Asker, error) {
 	self, err := client.WhoAmI(ctx)
-	if err != nil {
+	if err != nil && !errors.Is(err, cluster.ErrBlocked) {
 		return nil, err
 	}
 	a := &Asker{client: client, self: user.DefaultInfo{Name: self.Username, UID: self.UID, Groups: self.Groups}}

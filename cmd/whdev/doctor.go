@@ -80,7 +80,7 @@ func (o *doctorFlags) examine(cmd *cobra.Command, args []string) (err error) {
 			return len(slices.DeleteFunc(slices.Clone(report.Findings), func(f findings.Finding) bool { return f.Severity != severity }))
 		}
 		examined := "the error's text alone"
-		if len(report.Examined) > 0 || len(report.Findings) == 0 {
+		if report.Owners > 0 || len(report.Findings) == 0 {
 			examined = words.Count(report.Webhooks, "webhook")
 		}
 		say("%s and %s, from %s.", words.Count(count(findings.Error), "error"), words.Count(count(findings.Warning), "warning"), examined)

@@ -63,7 +63,7 @@ func (u *User) StartCommand(command *exec.Cmd) *Up {
 		close(up.exited)
 	}()
 	u.Cleanup(func() {
-		_, _ = up.Process.Signal(syscall.SIGCONT), up.Process.Signal(syscall.SIGTERM) // it may have ended
+		_ = up.Process.Signal(syscall.SIGTERM) // it may have ended
 		select {
 		case <-up.exited:
 		case <-time.After(30 * time.Second):

@@ -23,9 +23,8 @@ import (
 
 // Report is the result of an examination.
 type Report struct {
-	// Examined names the configurations and CRDs, and Webhooks counts what is in them.
-	Examined []string
-	Webhooks int
+	// Owners counts the configurations and CRDs that were examined, and Webhooks what is in them.
+	Owners, Webhooks int
 	Findings []findings.Finding
 }
 
@@ -110,19 +109,17 @@ func (w *world) examine(ctx context.Context, name string) (report Report, err er
 	for i := range w.configurations {
 		c := &w.configurations[i]
 		if known = append(known, c.Name); name == "" || slices.ContainsFunc(chosen, func(one *caller) bool { return one.configuration == c }) || c.Name == name {
-			report.Examined = append(report.Examined, c.String())
+			report.Owners++
 			report.Findings = append(report.Findings, about(c.String(), w.configurationFindings(c))...)
 		}
 	}
 	for i := range w.crds {
 		if crd := &w.crds[i]; name == "" || strings.TrimPrefix(name, "crd/") == crd.Name {
-			if _, converts := manifests.Converter(crd); converts || name != "" {
-				report.Examined = append(report.Examined, "crd/"+crd.Name)
-			}
+			report.Owners++
 			report.Findings = append(report.Findings, about("crd/"+crd.Name, w.crdFindings(crd))...)
 		}
 	}
-	if name != "" && len(report.Examined) == 0 {
+	if name != "" && report.Owners == 0 {
 		return report, &NotFoundError{name, words.DidYouMean(name, known)}
 	}
 	forEach(chosen, func(c *caller) { w.followChain(ctx, c) })

@@ -28,8 +28,9 @@ bench:
 docs:
 	go test ./cmd/whdev -run TestReference -update
 
+# The relays must not stay, or a later plain build would embed stale ones.
 dist:
-	hack/tool goreleaser goreleaser release --snapshot --clean
+	trap 'rm -f tunnel/released/*.gz' EXIT; hack/tool goreleaser goreleaser release --snapshot --clean
 
 # Release builds embed these, so that they need no Go.
 relays:

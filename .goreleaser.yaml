@@ -8,7 +8,7 @@ builds:
   goos: [linux, darwin, windows]
   goarch: [amd64, arm64]
   flags: [-trimpath]
-  ldflags: [-s -w]
+  ldflags: ["-s -w -X main.release=v{{ .Version }}"]
   mod_timestamp: "{{ .CommitTimestamp }}"
 archives:
 - name_template: "whdev_{{ .Os }}_{{ .Arch }}"

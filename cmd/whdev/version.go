@@ -11,12 +11,15 @@ import (
 	"github.com/whdev/whdev/internal/term"
 )
 
-// versionLine is the version that Go stamps from the module or the repository.
+// release is set by the linker in a release build, and never changes.
+var release string
+
+// versionLine falls back on what Go stamps from the module or the repository.
 func versionLine() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+	if info, ok := debug.ReadBuildInfo(); ok && release == "" {
 		return info.Main.Version
 	}
-	return "(devel)"
+	return release
 }
 
 func newVersion() *cobra.Command {

@@ -19,8 +19,8 @@ lint:
 	hack/tool golangci-lint golangci-lint run
 
 fuzz:
-	go test ./tunnel/wire -run '^$$' -fuzz FuzzDecoder -fuzztime 30s
-	go test ./internal/findings -run '^$$' -fuzz FuzzAnalyze -fuzztime 30s
+	go test ./tunnel/wire -run '^$$' -fuzz FuzzDecoder -fuzztime 30s -fuzzminimizetime 10x
+	go test ./internal/findings -run '^$$' -fuzz FuzzAnalyze -fuzztime 30s -fuzzminimizetime 10x
 
 bench:
 	hack/bench

@@ -25,7 +25,7 @@ import (
 type Report struct {
 	// Owners counts the configurations and CRDs that were examined, and Webhooks what is in them.
 	Owners, Webhooks int
-	Findings []findings.Finding
+	Findings         []findings.Finding
 }
 
 // caller is an admission webhook or a CRD's converter.

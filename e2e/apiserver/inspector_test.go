@@ -157,7 +157,7 @@ func TestInspectorWithTenThousandCalls(t *testing.T) {
 	}
 	p.MustElement("#search").MustInput("name-7777-")
 	p.shows("#rows", "name-7777-")
-	p.MustElement(".row").MustClick()
+	p.MustElement("#call-7777").MustClick()
 	p.shows("#detail", "7777 CREATE")
 }
 

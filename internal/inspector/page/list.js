@@ -12,6 +12,7 @@ export class CallList {
   selected = null;
   #scheduled = false;
   #added = 0;
+  #rows = new Map(); // the nodes in view, which a redraw keeps so that none changes under the pointer
 
   constructor(onSelect, onDraw) {
     this.onSelect = onSelect;
@@ -49,6 +50,7 @@ export class CallList {
     const was = this.picks(call);
     call.findings = [...call.findings.filter((old) => !findings.some((f) => f.code === old.code)), ...findings];
     call.text = undefined;
+    this.#rows.delete(call);
     if (was === this.picks(call)) this.draw();
     else this.filter();
   }
@@ -103,23 +105,28 @@ export class CallList {
     this.onDraw(this);
     const first = Math.max(0, Math.floor(list.scrollTop / rowHeight) - 2);
     const last = Math.min(total, first + Math.ceil(list.clientHeight / rowHeight) + 5);
-    const rows = [];
-    for (let i = first; i < last; i++) rows.push(this.#row(this.shown[total - 1 - i], i));
-    byId("rows").replaceChildren(...rows);
+    const rows = new Map();
+    for (let i = first; i < last; i++) {
+      const call = this.shown[total - 1 - i];
+      const row = this.#rows.get(call) ?? this.#row(call);
+      row.style.top = i * rowHeight + "px";
+      row.ariaSelected = String(call === this.selected);
+      rows.set(call, row);
+    }
+    this.#rows = rows;
+    byId("rows").replaceChildren(...rows.values());
     list.setAttribute("aria-activedescendant", this.selected ? "call-" + this.selected.id : "");
     byId("count").textContent = (total === this.calls.length ? "" : total + " of ") + this.calls.length + (this.calls.length === 1 ? " call" : " calls");
     plot(byId("plot"), this.shown, this.selected, (call) => this.select(call));
   }
 
-  #row(call, index) {
+  #row(call) {
     const finding = call.findings[0];
-    const row = el("div.row", { id: "call-" + call.id, role: "option", ariaSelected: String(call === this.selected), onmousedown: () => this.select(call) },
+    return el("div.row", { id: "call-" + call.id, role: "option", onmousedown: () => this.select(call) },
       el("span.id", String(call.id)),
       el("span.what", el("span.quiet", call.operation + " "), call.object),
       badge(call.verdict),
       el("span.sub", finding && el("span." + tone(finding.severity), finding.code + " "), `${timeOf(call.time)} · ${call.webhook}`),
       el("span.took", duration(call.timing.webhookMs)));
-    row.style.top = index * rowHeight + "px";
-    return row;
   }
 }

@@ -35,7 +35,7 @@ function take(event) {
   else if (event.event === "error") report(event);
   else {
     list.update(event);
-    if (list.selected?.id === event.id && !detail.isBusy) detail.show(run, event.id).catch(report);
+    if (list.selected?.id === event.id) detail.show(run, event.id).catch(report);
   }
 }
 

@@ -77,14 +77,16 @@ export class Detail {
   async show(run, id) {
     const path = (this.#path = `runs/${encodeURIComponent(run)}/calls/${id}`);
     const call = await api(path);
-    if (path !== this.#path) return;
+    // News of the call in view must not take away a replay, an edit or a button that is in use.
+    const again = this.#call?.id === call.id;
+    if (path !== this.#path || (again && byId("work").childElementCount > 0)) return;
     this.#call = call;
     const button = (id, label, act) => el("button", { id, onclick: () => act().catch(report) }, label);
     const isConversion = call.type === "conversion";
     byId("detail").replaceChildren(el("div",
       el("h2", el("span.quiet", `${call.id} ${call.operation} `), call.object + " ", badge(call.verdict)),
       el("p.quiet", [call.webhook, call.path, isConversion ? `${call.from} → ${call.to}` : call.user, timeOf(call.time), call.dryRun && "dry run"].filter(Boolean).join(" · ")),
-      el("div.actions",
+      again ? byId("actions") : el("div.actions", { id: "actions" },
         button("replay", "Replay", () => this.replay()),
         button("edit", "Edit and replay", async () => this.edit()),
         button("fixture", "Save as fixture", () => this.#save()),
@@ -98,10 +100,6 @@ export class Detail {
       call.output && part("Output of the process", true, text(call.output.join("\n"))),
       part(call.verdict === "failed" && call.status ? `Response (HTTP ${call.status})` : "Response", true, text(call.response || call.body || "(none)")),
       part("Request", true, text(call.request))));
-  }
-
-  get isBusy() {
-    return byId("work")?.childElementCount > 0;
   }
 
   async replay(request = "") {

@@ -8,11 +8,11 @@ demo: build
 	hack/tool control-plane go run ./hack/demo bin/whdev
 
 test:
-	hack/tool control-plane go test -race -timeout 40m ./...
+	hack/tool control-plane hack/tool peers go test -race -timeout 40m ./...
 
 # With E2E_KUBECONFIG=FILE these run on that cluster, such as kind's, and not on hack/cluster.
 e2e:
-	hack/e2e
+	hack/tool peers hack/e2e
 
 lint:
 	go vet -tags e2e,bench ./...

@@ -90,4 +90,5 @@ const (
 	StillHeld                 // the webhook was still away at the deadline
 	Down                      // the webhook cannot be started
 	InjectedFault             // the user asked for it
+	OnlyHTTP2                 // the server does not take HTTP/1.1
 )

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -9,12 +8,12 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,11 +34,17 @@ type Target struct {
 	Host, Port string
 	// Prefix goes before each webhook's path.
 	Prefix string
+	// Witness, if it is set, sees each request's body before the server does.
+	// What it returns sees the answer's, which is empty after a failure.
+	Witness func(request []byte) (answered func(body []byte))
 
 	tls         *tls.Config
 	transport   *http.Transport
-	plain       atomic.Bool // what the server spoke last, when Scheme is empty
 	certificate atomic.Pointer[x509.Certificate]
+
+	mu     sync.Mutex
+	server *server // the last that listened
+	gone   bool    // it has stopped since
 }
 
 // ParseTarget reads a port, host:port or URL. A server on another machine must
@@ -104,12 +109,15 @@ func (t *Target) String() string {
 	return t.Scheme + "://" + t.Address() + t.Prefix
 }
 
-// Speaks is the scheme in use, as far as it is known.
-func (t *Target) Speaks() string {
-	if t.Scheme == "" && t.plain.Load() {
-		return "http"
+// Speaks returns the server's scheme, and https for one that does not run.
+func (t *Target) Speaks(ctx context.Context) string {
+	if t.Scheme != "" || !t.Listening(ctx) {
+		return cmp.Or(t.Scheme, "https")
 	}
-	return cmp.Or(t.Scheme, "https")
+	if s := t.current(); s.tls.Load() || t.misunderstanding(ctx, s) == OnlyTLS {
+		return "https"
+	}
+	return "http"
 }
 
 // Listening reports whether the server takes connections.
@@ -125,97 +133,26 @@ func (t *Target) Listening(ctx context.Context) bool {
 }
 
 // Forget drops the idle connections, whose server is about to stop.
-func (t *Target) Forget() { t.transport.CloseIdleConnections() }
-
-// dialError is a failure before any of the request was sent.
-type dialError struct {
-	kind FailureKind
-	error
+func (t *Target) Forget() {
+	t.transport.CloseIdleConnections()
+	t.noteGone()
 }
 
-func (t *Target) connect(ctx context.Context) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: 5 * time.Second}).DialContext(ctx, "tcp", t.Address())
-	if err != nil {
-		return nil, dialError{NotListening, err}
-	}
-	return conn, nil
-}
-
-// dial does the TLS handshake itself, so that each connection can turn out plain.
-func (t *Target) dial(ctx context.Context) (net.Conn, error) {
-	conn, err := t.connect(ctx)
-	if err != nil || t.Speaks() == "http" {
-		return conn, err
-	}
-	secure := tls.Client(conn, t.tls)
-	if err = secure.HandshakeContext(ctx); err == nil {
-		t.certificate.Store(secure.ConnectionState().PeerCertificates[0])
-		return secure, nil
-	}
-	_ = conn.Close()
-	kind := BadHandshake
-	if errors.As(err, new(tls.RecordHeaderError)) {
-		kind = NotTLS
-	} else if isHangUp(err) {
-		kind = map[protocol]FailureKind{gone: NotListening, plainHTTP: NotTLS, other: BadHandshake}[t.sniff(ctx)]
-	}
-	if kind != NotTLS || t.Scheme != "" {
-		return nil, dialError{kind, err}
-	}
-	t.plain.Store(true)
-	t.certificate.Store(nil)
-	return t.connect(ctx)
-}
-
-func isHangUp(err error) bool {
-	var op *net.OpError
-	return errors.Is(err, io.EOF) || errors.As(err, &op) && (op.Op == "read" || op.Op == "write") ||
-		strings.Contains(err.Error(), "server closed idle connection")
-}
-
-type protocol int
-
-const (
-	gone protocol = iota
-	plainHTTP
-	other
-)
-
-// tlsOnlyReply is how Go's HTTPS servers answer plain HTTP.
-const tlsOnlyReply = "Client sent an HTTP request to an HTTPS server"
-
-// sniff asks the server a question that reaches no handler.
-func (t *Target) sniff(ctx context.Context) protocol {
-	conn, err := t.connect(ctx)
-	if err != nil {
-		return gone
-	}
-	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(200 * time.Millisecond))
-	_, _ = io.WriteString(conn, "OPTIONS * HTTP/1.1\r\nHost: whdev\r\nConnection: close\r\n\r\n") // the read tells
-	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	if err != nil {
-		return other
-	}
-	defer func() { _ = reply.Body.Close() }()
-	if body, _ := io.ReadAll(io.LimitReader(reply.Body, 100)); bytes.Contains(body, []byte(tlsOnlyReply)) {
-		return other
-	}
-	return plainHTTP
-}
-
-func (t *Target) speaksTLS(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
-	defer cancel()
-	conn, err := (&tls.Dialer{Config: t.tls}).DialContext(ctx, "tcp", t.Address())
-	if err == nil {
-		_ = conn.Close()
-	}
-	return err == nil || errors.As(err, new(*tls.CertificateVerificationError))
-}
-
-// Post sends ex.Request once, and fills in the response or the failure.
+// Post sends ex.Request to a handler once, and fills in the response or the failure.
 func (t *Target) Post(ctx context.Context, ex *Exchange) {
+	if t.Witness != nil {
+		answered := t.Witness(ex.Request.Body)
+		defer func() { answered(ex.Response.Body) }()
+	}
+	t.try(ctx, ex)
+	if ex.Failure != nil && ex.Failure.Kind == OnlyTLS && t.Scheme == "" {
+		t.use(true, false)
+		t.try(ctx, ex) // no handler saw the first
+	}
+	ex.Certificate = t.certificate.Load()
+}
+
+func (t *Target) try(ctx context.Context, ex *Exchange) {
 	start := time.Now()
 	ex.Address, ex.Failure = t.Address(), nil
 	err := t.post(ctx, ex)
@@ -223,10 +160,6 @@ func (t *Target) Post(ctx context.Context, ex *Exchange) {
 	if err != nil {
 		ex.Response, ex.Failure = wire.Response{}, &Failure{t.classify(ctx, err), err.Error()}
 	}
-	if err != nil && ex.Failure.Kind == OnlyTLS && t.Scheme == "" && t.plain.Swap(false) {
-		t.Post(ctx, ex) // the server has changed to TLS, and no handler saw the request
-	}
-	ex.Certificate = t.certificate.Load()
 }
 
 var errOnlyTLS = errors.New("the server takes only TLS")
@@ -260,9 +193,11 @@ func (t *Target) post(ctx context.Context, ex *Exchange) error {
 	if err != nil {
 		return fmt.Errorf("reading the answer: %w", errors.Join(errBody, err))
 	}
-	if response.StatusCode == http.StatusBadRequest && bytes.HasPrefix(body, []byte(tlsOnlyReply)) {
+	s := t.current()
+	if !s.tls.Load() && refusesPlainHTTP(response.StatusCode, body) && !t.isVerified(s) && t.takesTLS(ctx) {
 		return errOnlyTLS
 	}
+	s.verified.Store(true)
 	ex.Response = wire.NewResponse(response, body)
 	return nil
 }
@@ -285,16 +220,11 @@ func (t *Target) classify(ctx context.Context, err error) FailureKind {
 	}
 	// A dying process closes its connections a moment before its listener.
 	time.Sleep(20 * time.Millisecond)
-	if t.Speaks() == "https" && !t.Listening(ctx) {
-		return Died
+	if kind := t.misunderstanding(ctx, t.current()); kind != 0 {
+		return kind
 	}
-	if t.Speaks() == "http" {
-		switch found := t.sniff(ctx); {
-		case found == gone:
-			return Died
-		case found == other && t.speaksTLS(ctx):
-			return OnlyTLS
-		}
+	if !t.Listening(ctx) {
+		return Died
 	}
 	if isHangUp(err) && !errors.Is(err, errBody) {
 		return Closed

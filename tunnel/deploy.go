@@ -61,10 +61,10 @@ func (o PodOptions) binaryPath() string {
 	return workDir + "/relay"
 }
 
-// Rights are what deploying and reaching the relay needs, apart from exec or
-// port-forward, of which a prebuilt relay needs either.
+// Rights are what deploying and reaching the relay needs. Without a shared
+// namespace they cannot be for one, since each run makes its own.
 func (o PodOptions) Rights(contextNamespace string) []cluster.Right {
-	in, create := o.SharedNamespace, []string{"create"}
+	in, create, get := o.SharedNamespace, []string{"create"}, []string{"get"}
 	rights := []cluster.Right{
 		{Group: rbacv1.GroupName, Resource: "clusterrolebindings", Verbs: create},
 		{Resource: "serviceaccounts", Namespace: in, Verbs: create},
@@ -76,13 +76,14 @@ func (o PodOptions) Rights(contextNamespace string) []cluster.Right {
 	}
 	if in == "" && len(o.PullSecrets) > 0 {
 		rights = append(rights, cluster.Right{Resource: "secrets", Verbs: create},
-			cluster.Right{Resource: "secrets", Namespace: contextNamespace, Verbs: []string{"get"}})
+			cluster.Right{Resource: "secrets", Namespace: contextNamespace, Names: o.PullSecrets, Verbs: get})
 	}
 	way := "pods/exec"
 	if o.Prebuilt {
 		way = "pods/portforward"
 	}
-	return append(rights, cluster.Right{Resource: way, Namespace: in, Verbs: create})
+	// A WebSocket stream needs get. Without it there is SPDY, which some proxies do not carry.
+	return append(rights, cluster.Right{Resource: way, Namespace: in, Verbs: []string{"create", "get"}, Optional: get})
 }
 
 // Relay is one relay pod with its Service.
@@ -222,6 +223,7 @@ func (r *Relay) podFor(meta metav1.ObjectMeta, tag string, uid *int64) *corev1.P
 	}
 	pod := &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
 		ServiceAccountName: r.Name,
+		RestartPolicy:      corev1.RestartPolicyOnFailure, // so that a pod whose run has gone can end
 		HostNetwork:        r.HostNetwork,
 		EnableServiceLinks: new(false),
 		NodeSelector:       map[string]string{corev1.LabelOSStable: "linux"},

@@ -66,10 +66,14 @@ func (r *Relay) Dial(ctx context.Context) (*wire.Link, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	pod, podErr := r.client.CoreV1().Pods(r.Namespace).Get(ctx, r.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(podErr) || podErr == nil && (pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed) {
+	if apierrors.IsNotFound(podErr) || podErr == nil && hasEnded(pod) {
 		return nil, ErrRelayGone
 	}
 	return nil, fmt.Errorf("opening the tunnel to pod %s/%s: %w", r.Namespace, r.Name, err)
+}
+
+func hasEnded(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
 }
 
 func isRefusal(err error) bool {

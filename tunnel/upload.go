@@ -15,19 +15,30 @@ const workDir = "/whdev"
 // waitScript is the container's command. It waits for the upload and then
 // becomes the relay, so that the relay gets the pod's signals. The pipe is
 // opened for writing too, so that opening it does not block.
+//
+// If whdev dies first, nothing else would end the pod. So it gives up after 20 s
+// without an upload, and after 15 minutes with one, which may wait for a compile.
 const waitScript = `cd ` + workDir + `
-if [ ! -x relay ]; then
-  trap 'exit 0' TERM
-  [ -p uploaded ] || mkfifo uploaded
-  exec 3<>uploaded
-  [ -x relay ] || { head -n 1 <&3 >/dev/null & wait; }
-fi
+trap 'exit 0' TERM
+[ -p uploaded ] || mkfifo uploaded
+exec 3<>uploaded
+idle=0 total=0
+until [ -x relay ]; do
+  [ ! -e uploading ] || idle=0
+  if [ $((idle += 1)) -gt 20 ] || [ $((total += 1)) -gt 900 ]; then
+    echo "whdev did not send the relay" | tee /dev/termination-log
+    exit 0
+  fi
+  timeout 1 head -n 1 <&3 >/dev/null 2>&1 &
+  wait
+done
 exec ./relay "$@"`
 
 // uploadScript prints the node's architecture, and then reads a line with a
 // length and a hash, and the gzipped relay. It does not wait for the end of
 // stdin, which a container runtime can signal before all of the data.
 const uploadScript = `set -e; cd ` + workDir + `
+trap 'rm -f uploading' EXIT; : >uploading
 uname -m
 read -r size hash
 head -c "$size" >relay.gz

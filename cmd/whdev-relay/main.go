@@ -22,6 +22,9 @@ import (
 	"github.com/whdev/whdev/tunnel/relay"
 )
 
+// deletionWait is how long after its work the relay expects its pod to be deleted.
+const deletionWait = 20 * time.Second
+
 func main() {
 	port := flag.Int("port", 10250, "the port for the API server's calls; the tunnel is on the next one, on loopback")
 	tag := flag.String("tag", "", "the run to remove when whdev is gone")
@@ -86,9 +89,10 @@ func serve(frontAddress, tunnelAddress, tag, tokenHash string) error {
 	time.Sleep(100 * time.Millisecond)
 	r.Release()
 	if err == nil {
-		select { // exiting would only have the kubelet start the relay again
+		select {
 		case <-terminated.Done():
-		case <-time.After(time.Hour):
+		case <-time.After(deletionWait): // whdev has died between its goodbye and its last write
+			err = cleanUp(api, tag)
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)

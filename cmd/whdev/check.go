@@ -57,7 +57,7 @@ func progress() (show func(done, total int, doing string), erase func()) {
 
 func (o *checkFlags) check(cmd *cobra.Command, args []string) error {
 	calls, command := splitCommand(cmd, args)
-	items, err := o.items(cmd, calls)
+	items, err := o.items(cmd, calls, command)
 	if err != nil {
 		return err
 	}
@@ -68,11 +68,11 @@ func (o *checkFlags) check(cmd *cobra.Command, args []string) error {
 		}
 		o.save = filepath.Join(string(dir), "checks")
 	}
-	player, stop, err := o.player(cmd.Context(), command)
+	defer o.stop()
+	player, err := o.player(cmd, command)
 	if err != nil {
 		return err
 	}
-	defer stop()
 	show, erase := progress()
 	checker, start, count := &check.Checker{Player: player, CRD: o.project.CRD, Progress: show}, time.Now(), 0
 	return printing(o.output, o.verbose, func(p *term.Printer, flush func() error) error {

@@ -35,7 +35,7 @@ func addCompletions(cmd *cobra.Command) {
 	for name, offer := range map[string]completer{
 		"context": contexts, "namespace": namespaces, "relay-namespace": namespaces, "intercept": configurations, "tap": configurations, "run": recordedRuns,
 		"output": oneOf("text", "json"), "route": oneOf("auto", "relay", "direct"), "verdict": oneOf(verdicts()...), "export": oneOf("fixture", "curl", "review"),
-		"fault": oneOf("drop", "500", "deny", "delay"), "operation": oneOf("CREATE", "UPDATE", "DELETE", "CONNECT"),
+		"writes": oneOf("allow", "dry-run"), "fault": oneOf("drop", "500", "deny", "delay"), "operation": oneOf("CREATE", "UPDATE", "DELETE", "CONNECT"),
 	} {
 		_ = cmd.RegisterFlagCompletionFunc(name, offer.complete) // it fails for a flag that the command lacks
 	}

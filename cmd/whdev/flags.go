@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -85,10 +86,17 @@ func inherit(cmd *cobra.Command, names ...string) error {
 	return file.Apply(cmd.Flags(), names...)
 }
 
-// connect opens the cluster that the flags or whdev.yaml select.
+// connect opens the cluster that the flags or whdev.yaml select. That file may
+// have come with a clone, so a kubeconfig that it names must be harmless.
 func connect(cmd *cobra.Command, selection *cluster.Selection) (*cluster.Client, error) {
 	if err := inherit(cmd, "context", "kubeconfig"); err != nil {
 		return nil, err
+	}
+	if selection.Kubeconfig != "" && !cmd.Flags().Changed("kubeconfig") {
+		if err := selection.CheckProjectKubeconfig(); err != nil {
+			return nil, fmt.Errorf("%s names the kubeconfig %s, which %w; a project's files are not trusted with that. "+
+				"If the file is your own, name it with --kubeconfig or in KUBECONFIG", settings.File, selection.Kubeconfig, err)
+		}
 	}
 	return cluster.Connect(*selection)
 }

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -27,6 +28,10 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 // errFound ends the program with status 1, after the output has said why.
 var errFound = errors.New("a problem was found")
+
+// exitGrace is how long a command gets after a signal. It is enough to stop a
+// webhook's process, and ends one that waits on a pipe, which no signal interrupts.
+const exitGrace = 3 * time.Second
 
 func main() { os.Exit(run()) }
 
@@ -44,7 +49,12 @@ func run() int {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed stdout is then an error, and not the end
 
 	root, started := newRoot(), false
-	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
+	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
+		started = true
+		if cmd.Name() != "up" && !cmd.Hidden { // those have a cluster to clean up, and limits of their own
+			context.AfterFunc(ctx, func() { time.AfterFunc(exitGrace, func() { os.Exit(1) }) })
+		}
+	}
 	command, err := root.ExecuteContextC(ctx)
 	switch {
 	case err == nil || errors.Is(err, syscall.EPIPE) && errors.As(err, new(*fs.PathError)): // the reader of stdout has had enough

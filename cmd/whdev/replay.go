@@ -43,18 +43,18 @@ The status is 1 if a call fails or a fixture's outcome has changed.`,
 func (o *replayFlags) replay(cmd *cobra.Command, args []string) error {
 	ctx := cmd.Context()
 	calls, command := splitCommand(cmd, args)
-	items, err := o.items(cmd, calls)
+	items, err := o.items(cmd, calls, command)
 	for i := 0; o.edit && err == nil && i < len(items); i++ {
 		items[i], err = edit(ctx, items[i])
 	}
 	if err != nil {
 		return err
 	}
-	player, stop, err := o.player(ctx, command)
+	defer o.stop()
+	player, err := o.player(cmd, command)
 	if err != nil {
 		return err
 	}
-	defer stop()
 	player.ForReal = !o.dryRun
 	return printing(o.output, o.verbose, func(p *term.Printer, flush func() error) error {
 		failed, changed := 0, 0

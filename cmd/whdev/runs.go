@@ -12,6 +12,7 @@ import (
 
 	"github.com/whdev/whdev/internal/cluster"
 	"github.com/whdev/whdev/internal/records"
+	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/runs"
 	"github.com/whdev/whdev/internal/state"
 	"github.com/whdev/whdev/internal/term"
@@ -102,7 +103,11 @@ func newDown() *cobra.Command {
 			}
 			return printing(output, false, func(p *term.Printer, _ func() error) (all error) {
 				for _, run := range doomed {
-					if err := run.Remove(cmd.Context(), client, user); err != nil {
+					foreign, err := run.Remove(cmd.Context(), client, user)
+					if len(foreign) > 0 {
+						say("The undo plan of run %s also names %s, which is not the run's own and stays.", run.ID(), words.List(foreign))
+					}
+					if err != nil {
 						all = errors.Join(all, err)
 					} else if p.JSON {
 						p.Printf("%s", eventOf("removed", run))
@@ -110,7 +115,7 @@ func newDown() *cobra.Command {
 						p.Printf("removed run %s\n", term.Clean(run.ID()))
 					}
 				}
-				return all
+				return errors.Join(all, registration.Repair(cmd.Context(), client, found.CRDs, func(message string) { say("%s.", message) }))
 			})
 		},
 	}

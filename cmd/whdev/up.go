@@ -38,6 +38,7 @@ func (o *upFlags) define() *pflag.FlagSet {
 	toFlag(f, &o.To, "")
 	certDirFlag(f, &o.CertDir)
 	f.StringVar(&o.Build, "build", "", "a shell `command` that builds while the old process serves (automatic for go run)")
+	writesFlag(f, &o.Writes, "allow")
 	f.StringArrayVar(&o.Watch, "watch", nil, "reload when this `path` changes; repeatable (default: the working folder)")
 	f.StringArrayVar(&o.Ignore, "ignore", nil, "do not reload for this .gitignore `pattern`; repeatable")
 	f.VarPF((*seconds)(&o.Timeout), "timeout", "", "raise the webhooks' timeouts, for breakpoints").NoOptDefVal = "30s"

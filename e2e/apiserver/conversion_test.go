@@ -39,8 +39,13 @@ func TestConversionIsTakenOnlyWhereThatIsSafe(t *testing.T) {
 	up.Stop()
 	u.Contains(h.Essence(u.Get(path)), original)
 
-	other.Contains(other.Run(1, append([]string{"up"}, flags...)...).Stderr, u.Namespace+"/mine is outside the scope", "--intercept crd/things."+group)
 	up = other.Up("--intercept", "crd/things."+group, "--to", flags[3])
+	u.Eventually("a read at v2 fails as it would without the run", func() error {
+		said := u.Get(things(u, group, "v2") + "/mine").String()
+		return h.Expect(strings.Contains(said, "outside the run's namespaces") && strings.Contains(said, "does not exist"), "got %s", said)
+	})
+	up.Stop()
+	up = other.Up("--intercept", "crd/things."+group, "-A", "--to", flags[3])
 	u.Eventually("a read at v2", func() error { return u.Get(things(u, group, "v2") + "/mine").Err })
 	up.Kill(true)
 	// Even with the anchor gone, the CRD says how to undo the edit.

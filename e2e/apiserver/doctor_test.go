@@ -79,7 +79,7 @@ func TestDoctorFindsTheRootCauseOfEach(t *testing.T) {
 	// The patch that it prints mends the reference.
 	said := u.Try("{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {to: prefix}}}").String()
 	fix := h.Lines[f.Finding](u, u.Pipe(said, 1, "doctor", "--error", "-o", "json").Stdout)[0].Fix
-	u.Contains(fix, "kubectl patch validatingwebhookconfiguration/prefix --type=json -p '")
+	u.Contains(fix, "kubectl --context "+u.Admin.Selection.Context+" patch validatingwebhookconfiguration/prefix --type=json -p '")
 	u.Must(u.Patch(h.Validating+"/prefix", strings.Split(fix[strings.Index(fix, "-p '"):], "'")[1]).Err)
 	u.Contains(u.Run(1, "doctor", "--error", said).Stdout, "backend-not-ready")
 

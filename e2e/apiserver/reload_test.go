@@ -27,10 +27,14 @@ func TestCrashNamesTheLine(t *testing.T) {
 	for _, test := range []struct{ example, file, right, wrong string }{
 		{"go", "main.go", "user != nil && *user == 0", "*user == 0"},
 		{"python", "app.py", `.get("runAsUser")`, `["runAsUser"]`},
+		{"java", "Webhook.java", `"0".equals(user)`, `user.equals("0")`},
 		{"node", "app.js", "?.runAsUser === 0", ".runAsUser.toString() === '0'"},
 	} {
 		t.Run(test.example, func(t *testing.T) {
 			u := h.NewUser(t)
+			if test.example == "java" {
+				u.Need("javac")
+			}
 			u.Example(test.example)
 			up := u.Up("--to", u.FreePort())
 			u.Contains(u.Try(h.Pod("a", "")).String(), `"team":"unknown"`)
@@ -104,8 +108,7 @@ func TestCommandsEnvironmentAndEnd(t *testing.T) {
 	u.Write("Makefile", "run:\n\techo \"$$KUBECONFIG $$WHDEV_TLS_CERT\"; sleep 2; sh -c 'python3 app.py; true'\n")
 	u.Write("hooks.yaml", h.Configuration("Mutating", "m", h.Hook("mutate", "timeoutSeconds: 1", h.Rules("", "pods", "CREATE"))))
 	up := u.Up("-f", "hooks.yaml", "--to", port, "--", "make", "-s", "run")
-	u.Contains(up.Output(), u.Kubeconfig, "context.kubeconfig", "tls.crt")
-	u.Lacks(u.Shell(`cat "$WHDEV_STATE_DIR"/runs/*/context.kubeconfig`), "client-key", "token")
+	u.Contains(up.Output(), "command.kubeconfig", "tls.crt")
 	u.Edit("app.py", "unknown", "slow")
 	up.Await("reloading")
 	u.Eventually("a call is held for too long", func() error {
@@ -122,6 +125,7 @@ func TestCommandsEnvironmentAndEnd(t *testing.T) {
 		return h.Expect(err != nil, "it listens")
 	})
 	u.Eventually("the guard cleans up", u.Leftovers)
+	u.Lacks(u.Shell(`ls "$WHDEV_STATE_DIR"/runs/*`), "kubeconfig")
 }
 
 func TestRunningDeploymentStopsACommand(t *testing.T) {
@@ -132,6 +136,9 @@ func TestRunningDeploymentStopsACommand(t *testing.T) {
 	u.Install(deployment)
 	u.Must(u.Patch("/apis/apps/v1/namespaces/"+u.Namespace+"/deployments/manager/status", `{"status":{"replicas":1,"readyReplicas":1}}`).Err)
 	u.Write("all.yaml", h.Configuration("Mutating", "m", h.Hook("mutate"))+deployment)
-	u.Contains(u.Run(1, "up", "-f", "all.yaml", "--to", u.FreePort()).Stderr, "scale deployment/manager --replicas=0", "--alongside")
+	refusal := u.Run(1, "up", "-f", "all.yaml", "--to", u.FreePort()).Stderr
+	u.Contains(refusal, "--writes dry-run", "--alongside")
+	u.Lacks(refusal, "scale")
+	u.Up("-f", "all.yaml", "--to", u.FreePort(), "--writes", "dry-run").Stop()
 	u.Up("-f", "all.yaml", "--to", u.FreePort(), "--alongside").Stop()
 }

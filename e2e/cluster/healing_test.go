@@ -5,17 +5,12 @@ package cluster
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
-
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
 	"github.com/whdev/whdev/internal/undo"
@@ -93,25 +88,13 @@ func TestDeletedRelayIsRebuilt(t *testing.T) {
 // afterEachWrite sends the user's requests through a proxy that calls wrote
 // when a write has landed, before whdev hears of it.
 func afterEachWrite(u *h.User, wrote func()) {
-	server, err := url.Parse(u.Admin.Config.Host)
-	u.Must(err)
-	transport, err := h.UpgradableTransport(u.Admin.Config)
-	u.Must(err)
-	proxy := httptest.NewServer(&httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(server) }, Transport: transport, FlushInterval: -1,
-		ErrorHandler: func(http.ResponseWriter, *http.Request, error) {},
-		ModifyResponse: func(r *http.Response) error {
-			if query := r.Request.URL.RawQuery; (r.Request.Method != http.MethodGet || r.StatusCode == http.StatusSwitchingProtocols) &&
-				!strings.Contains(query, "dryRun") && !strings.Contains(query, "heartbeat") && !strings.Contains(r.Request.URL.Path, "reviews") {
-				wrote()
-			}
-			return nil
-		},
-	})
-	u.Cleanup(func() { proxy.CloseClientConnections(); proxy.Close() })
-	u.EditKubeconfig(func(c *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
-		*c, *user = clientcmdapi.Cluster{Server: proxy.URL}, clientcmdapi.AuthInfo{}
-	})
+	u.ThroughProxy(u.APIProxy(func(r *http.Response) error {
+		if query := r.Request.URL.RawQuery; (r.Request.Method != http.MethodGet || r.StatusCode == http.StatusSwitchingProtocols) &&
+			!strings.Contains(query, "dryRun") && !strings.Contains(query, "heartbeat") && !strings.Contains(r.Request.URL.Path, "reviews") {
+			wrote()
+		}
+		return nil
+	}))
 }
 
 // The run has a copy, an intercept and a CRD, so that it makes every kind of write.

@@ -57,7 +57,7 @@ func TestJobRunTwoScaffoldsAtOnce(t *testing.T) {
 func TestJobLearnWhyASvcURLIsNeverReached(t *testing.T) {
 	u := h.NewUser(t)
 	u.Install(h.Configuration("Mutating", "by-url", h.Hook("url", "failurePolicy: Ignore", "clientConfig: {url: 'https://webhook."+u.Namespace+".svc/mutate'}", "objectSelector: {matchLabels: {a: b}}")))
-	u.Contains(u.Run(1, "doctor").Stdout, "url-host-unresolvable", "does not use the cluster's DNS", "caBundle", "kubectl patch", "ignore-hides-failure")
+	u.Contains(u.Run(1, "doctor").Stdout, "url-host-unresolvable", "does not use the cluster's DNS", "caBundle", " patch mutatingwebhookconfiguration/by-url", "ignore-hides-failure")
 }
 
 func TestJobMendACRDInstalledApart(t *testing.T) {
@@ -66,7 +66,7 @@ func TestJobMendACRDInstalledApart(t *testing.T) {
 	u.Install(h.CRD(group, h.ScaffoldConversion) + "---\n{apiVersion: v1, kind: Service, metadata: {name: shop-webhook-service}, spec: {ports: [{port: 443}]}}")
 	failure := u.Create(h.Thing(group, "v2", "a")).String()
 	u.Contains(failure, `service "webhook-service" not found`)
-	u.Contains(u.Run(1, "doctor", "--error", failure).Stdout, "wrong-service-ref", u.Namespace+"/shop-webhook-service", "kubectl patch crd/things."+group)
+	u.Contains(u.Run(1, "doctor", "--error", failure).Stdout, "wrong-service-ref", u.Namespace+"/shop-webhook-service", " patch crd/things."+group)
 	u.Up("--intercept", "crd/things."+group, "--to", u.Webhook(func(e h.Exchange) { e.Convert(func(jsondoc.Object) {}) }))
 	u.Must(u.Create(h.Thing(group, "v2", "a")).Err)
 }

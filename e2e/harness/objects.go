@@ -76,7 +76,16 @@ func (u *User) Locate(yaml string) (collection string, body []byte) {
 func (u *User) Post(yaml string) *rest.Request {
 	u.Helper()
 	collection, body := u.Locate(yaml)
-	return u.Admin.Request(http.MethodPost, collection).Body(body)
+	return u.Admin.Discovery().RESTClient().Post().AbsPath(collection).Param("fieldManager", "tester").
+		SetHeader("Accept", "application/json").SetHeader("Content-Type", "application/json").Body(body)
+}
+
+// Apply is a server-side apply of a YAML object, which takes no field by force.
+func (u *User) Apply(manager, yaml string) Answer {
+	u.Helper()
+	collection, body := u.Locate(yaml)
+	path := collection + "/" + jsondoc.Get[string](jsondoc.Parse(body), "metadata", "name")
+	return Do(u.Admin.Request(http.MethodPatch, path).SetHeader("Content-Type", "application/apply-patch+yaml").Param("fieldManager", manager).Body(body))
 }
 
 // Create sends an object.

@@ -197,6 +197,18 @@ func (u *User) Command(ctx context.Context, program string, args ...string) *exe
 	return command
 }
 
+// Need skips the test unless the programs are on PATH. In CI it fails it.
+func (u *User) Need(programs ...string) {
+	u.Helper()
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") == "" {
+			u.Skip("this test needs " + program)
+		} else {
+			u.Must(err)
+		}
+	}
+}
+
 // Shell runs a script that must succeed.
 func (u *User) Shell(script string) string {
 	u.Helper()

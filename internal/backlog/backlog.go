@@ -46,16 +46,21 @@ func New[T any](maxBytes int, consume func(batch []T, dropped int)) *Queue[T] {
 }
 
 // Add queues an item of about the given size, unless the queue is full. An
-// empty queue takes an item of any size.
-func (q *Queue[T]) Add(item T, size int) {
+// empty queue takes an item of any size. It reports whether the queue is still
+// open: after Close no consumer hears of the item, or of its loss.
+func (q *Queue[T]) Add(item T, size int) (open bool) {
+	defer q.Nudge()
 	q.mu.Lock()
-	if size += overhead; q.bytes > 0 && q.bytes+size > q.maxBytes {
+	defer q.mu.Unlock()
+	switch size += overhead; {
+	case q.closed:
+		return false
+	case q.bytes > 0 && q.bytes+size > q.maxBytes:
 		q.dropped++
-	} else if !q.closed {
+	default:
 		q.items, q.bytes = append(q.items, item), q.bytes+size
 	}
-	q.mu.Unlock()
-	q.Nudge()
+	return true
 }
 
 // Nudge has the consumer called, even with nothing queued.

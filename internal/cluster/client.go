@@ -64,22 +64,35 @@ func (s Selection) Files() (files []string) {
 	return files
 }
 
+// Flags are those that give kubectl or whdev the same selection.
+func (s Selection) Flags() (flags []string) {
+	if s.Kubeconfig != "" {
+		flags = append(flags, "--kubeconfig", s.Kubeconfig)
+	}
+	if s.Context != "" {
+		flags = append(flags, "--context", s.Context)
+	}
+	return flags
+}
+
 // Client is a connection to one cluster.
 type Client struct {
 	kubernetes.Interface
 	Config *rest.Config
-	// Selection names the context, so that it picks this cluster again after
-	// the user has switched to another.
+	// Selection always names the context.
 	Selection Selection
 	// Namespace is the context's.
 	Namespace string
-	API       undo.API
+	// Kubeconfig has this context alone. It is nil for a pod's own credentials.
+	Kubeconfig []byte
+	API        undo.API
 }
 
 // Connect reads the kubeconfig. It sends no request, and shares no connection
 // with an earlier Client.
-func Connect(selection Selection) (*Client, error) {
-	loader := selection.Loader()
+func Connect(selection Selection) (*Client, error) { return connect(selection, selection.Loader()) }
+
+func connect(selection Selection, loader clientcmd.ClientConfig) (*Client, error) {
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, ErrNoCluster
@@ -94,7 +107,8 @@ func Connect(selection Selection) (*Client, error) {
 	}
 	selection.Context = cmp.Or(selection.Context, raw.CurrentContext)
 	config.QPS, config.UserAgent, config.WarningHandler = -1, "whdev", rest.NoWarnings{}
-	return (&Client{Config: config, Selection: selection, Namespace: namespace}).Fresh()
+	client := &Client{Config: config, Selection: selection, Namespace: namespace, Kubeconfig: minify(raw, selection.Context)}
+	return client.Fresh()
 }
 
 // Fresh returns a client with the same credentials and connections of its own.

@@ -18,14 +18,18 @@ type Right struct {
 	Resource string
 	// Namespace is where the right is needed. Empty means everywhere.
 	Namespace string
-	Verbs     []string
+	// Names limits it to those objects.
+	Names []string
+	Verbs []string
+	// Optional are those of the verbs that a run can do without.
+	Optional []string
 }
 
-// Missing asks about all rights at once, and returns those that the user lacks.
+// Missing asks about all rights at once, and returns those that the user lacks and needs.
 func (c *Client) Missing(ctx context.Context, rights []Right) ([]Right, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
-	if all, err := c.can(ctx, Right{Group: "*", Resource: "*"}, "*"); all || err != nil {
+	if all, err := c.can(ctx, Right{Group: "*", Resource: "*"}, "*", ""); all || err != nil {
 		return nil, err
 	}
 	refused := make([][]string, len(rights))
@@ -33,8 +37,11 @@ func (c *Client) Missing(ctx context.Context, rights []Right) ([]Right, error) {
 	for i, right := range rights {
 		refused[i] = make([]string, len(right.Verbs))
 		for j, verb := range right.Verbs {
+			if slices.Contains(right.Optional, verb) {
+				continue
+			}
 			checks.Go(func() error {
-				allowed, err := c.can(ctx, right, verb)
+				allowed, err := c.canForEach(ctx, right, verb)
 				if !allowed {
 					refused[i][j] = verb
 				}
@@ -54,34 +61,27 @@ func (c *Client) Missing(ctx context.Context, rights []Right) ([]Right, error) {
 	return missing, nil
 }
 
-func (c *Client) can(ctx context.Context, right Right, verb string) (bool, error) {
+func (c *Client) canForEach(ctx context.Context, right Right, verb string) (bool, error) {
+	if allowed, err := c.can(ctx, right, verb, ""); allowed || err != nil || len(right.Names) == 0 {
+		return allowed, err
+	}
+	for _, name := range right.Names {
+		if allowed, err := c.can(ctx, right, verb, name); !allowed {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func (c *Client) can(ctx context.Context, right Right, verb, name string) (bool, error) {
 	resource, subresource, _ := strings.Cut(right.Resource, "/")
 	review, err := c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Namespace: right.Namespace, Verb: verb, Group: right.Group, Resource: resource, Subresource: subresource,
+			Namespace: right.Namespace, Verb: verb, Group: right.Group, Resource: resource, Subresource: subresource, Name: name,
 		}},
 	}, metav1.CreateOptions{})
 	if err != nil {
 		return false, fmt.Errorf("checking your rights: %w", err)
 	}
 	return review.Status.Allowed, nil
-}
-
-// RoleFor writes a ClusterRole that grants the rights, bound to the user.
-func RoleFor(user string, rights []Right) string {
-	var out strings.Builder
-	out.WriteString("apiVersion: rbac.authorization.k8s.io/v1\nkind: ClusterRole\nmetadata:\n  name: whdev-user\nrules:\n")
-	for _, right := range rights {
-		fmt.Fprintf(&out, "- {apiGroups: [%q], resources: [%s], verbs: [%s]}\n", right.Group, right.Resource, strings.Join(right.Verbs, ", "))
-	}
-	fmt.Fprintf(&out, `---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: %q
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: whdev-user}
-subjects:
-- {apiGroup: rbac.authorization.k8s.io, kind: User, name: %q}
-`, "whdev-user-"+strings.NewReplacer("/", "-", "%", "-").Replace(user), user)
-	return out.String()
 }

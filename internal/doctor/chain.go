@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
@@ -67,10 +68,26 @@ func (w *world) withPatch(f findings.Finding, fix string, fields jsondoc.Object)
 	return f.Try("%s, here and in its manifest:\n%s%s", fix, patchMark, jsondoc.Encode(fields))
 }
 
-func patchCommand(encodedFields string, callers []*caller) string {
+// kubectl starts a command for the cluster that is examined, which need not be the current context's.
+func (w *world) kubectl(args ...string) string {
+	command := []string{"kubectl"}
+	if w.client != nil {
+		command = append(command, w.client.Selection.Flags()...)
+	}
+	return shellquote.Join(append(command, args...)...)
+}
+
+// patchCommand first tests what it is about to change, so that it fails on any other webhook.
+func (w *world) patchCommand(encodedFields string, callers []*caller) string {
 	fields := jsondoc.Get[jsondoc.Object](jsondoc.Parse([]byte(encodedFields)))
 	var patch jsondoc.List
 	for _, c := range callers {
+		if c.webhook != nil {
+			patch = append(patch, jsondoc.Object{"op": "test", "path": path.Dir(c.pointer) + "/name", "value": c.webhook.Name})
+		}
+		if c.to.Service != nil {
+			patch = append(patch, jsondoc.Object{"op": "test", "path": c.pointer + "/service/name", "value": c.to.Service.Name})
+		}
 		for _, field := range jsondoc.Keys(fields) {
 			op := jsondoc.Object{"op": "add", "path": c.pointer + "/" + field, "value": fields[field]}
 			if fields[field] == nil {
@@ -79,7 +96,7 @@ func patchCommand(encodedFields string, callers []*caller) string {
 			patch = append(patch, op)
 		}
 	}
-	return "kubectl patch " + shellquote.Join(callers[0].owner) + " --type=json -p '" + strings.ReplaceAll(string(jsondoc.Encode(patch)), "'", `'\''`) + "'"
+	return w.kubectl("patch", callers[0].owner) + " --type=json -p '" + strings.ReplaceAll(string(jsondoc.Encode(patch)), "'", `'\''`) + "'"
 }
 
 func (w *world) urlFindings(c *caller) []findings.Finding {
@@ -93,8 +110,8 @@ func (w *world) urlFindings(c *caller) []findings.Finding {
 	switch {
 	case suffix == "svc" || strings.HasPrefix(suffix, "svc.") || strings.HasSuffix(host, ".cluster.local"):
 		service := jsondoc.Object{"name": name, "namespace": namespace}
-		if path := manifests.Path(c.to); path != "/" {
-			service["path"] = path
+		if at := manifests.Path(c.to); at != "/" {
+			service["path"] = at
 		}
 		if address.Port() != "" {
 			service["port"] = jsondoc.Parse([]byte(address.Port()))
@@ -141,64 +158,38 @@ func (w *world) service(ctx context.Context, c *caller) *corev1.Service {
 	if w.client == nil {
 		f.Message = fmt.Sprintf("it names the Service %s/%s, which is not in the input", ref.Namespace, ref.Name)
 	}
-	scaffold := ref.Name == "webhook-service" && ref.Namespace == "system"
+	scaffold := isScaffold(ref)
 	if scaffold {
 		f.Cause = "that is the scaffold's placeholder, which kustomize rewrites only when it builds config/default; this was applied apart from it"
 	}
-	switch meant := w.meantService(c); {
-	case meant != nil:
-		namespace := cmp.Or(meant.Namespace, ref.Namespace)
-		c.note(w.withPatch(f, fmt.Sprintf("name the Service %s/%s, which was probably meant", namespace, meant.Name), jsondoc.Object{"service/name": meant.Name, "service/namespace": namespace}))
+	switch meant := w.meantServices(c); {
+	case len(meant) == 1:
+		name, namespace := meant[0].Name, cmp.Or(meant[0].Namespace, ref.Namespace)
+		fix := fmt.Sprintf("if the Service %s/%s is this project's, as it seems, name that", namespace, name)
+		c.note(w.withPatch(f, fix, jsondoc.Object{"service/name": name, "service/namespace": namespace}))
+	case len(meant) > 1:
+		var names []string
+		for _, service := range meant {
+			names = append(names, manifests.QualifiedName(service.Namespace, service.Name))
+		}
+		c.note(f.Try("name this project's own Service; the candidates are %s", words.List(names)))
 	case scaffold && (w.client != nil || c.crd != nil):
 		c.note(f.Try("deploy the operator and name its Service; meanwhile whdev up serves it from your machine"))
 	case scaffold:
 		c.note(findings.New(findings.Warning, f.Code, "%s", f.Message).Because("that is the scaffold's placeholder").Try("check what kustomize renders: whdev doctor -f config/default"))
 	case w.client != nil:
-		f.Code, f.Cause = findings.StaleConfig, "nothing like it exists, so this has most likely outlived its installation"
+		f.Code, f.Cause = findings.StaleConfig, "its project has no Service like it, so this has most likely outlived its installation"
 		if c.crd != nil {
 			f.Code = findings.WrongServiceRef
-			c.note(f.Try("install the converter again, or set spec.conversion to {strategy: None} if one version is left"))
+			c.note(f.Try("install the converter again; strategy None is safe only once spec.versions and status.storedVersions both have just one version"))
 			break
 		}
-		c.note(f.Try("install the webhook again, or remove it: kubectl delete %s", shellquote.Join(c.owner)))
+		c.note(f.Try("install the webhook again; only if it was uninstalled for good, delete this configuration, after which nothing checks what it checked"))
 	case len(w.services) > 0:
 		f.Severity = findings.Warning
 		c.note(f.Try("add the Service, unless it is installed apart"))
 	}
 	return nil
-}
-
-// meantService picks the Service that is most like the one a caller names.
-func (w *world) meantService(c *caller) (meant *corev1.Service) {
-	ref, best := c.to.Service, 2
-	// A converter shares its server with the admission webhooks for its group.
-	sibling := map[string]bool{}
-	for _, other := range w.callers() {
-		if c.crd != nil && other.webhook != nil && other.to.Service != nil &&
-			slices.ContainsFunc(other.webhook.Rules, func(r admissionv1.RuleWithOperations) bool { return slices.Contains(r.APIGroups, c.crd.Spec.Group) }) {
-			sibling[other.to.Service.Namespace+"/"+other.to.Service.Name] = true
-		}
-	}
-	for i, service := range w.services {
-		_, slip := words.Nearest(ref.Name, []string{service.Name})
-		product, _, _ := strings.Cut(service.Name, "-")
-		score := 0
-		for points, holds := range map[int]bool{
-			16: sibling[service.Namespace+"/"+service.Name],
-			8:  service.Name == ref.Name,
-			4:  strings.HasSuffix(service.Name, "-"+ref.Name) || strings.HasSuffix(ref.Name, "-"+service.Name) || slip && sameNamespace(service.Namespace, ref.Namespace),
-			2:  len(product) > 2 && product != "webhook" && strings.Contains(c.meta.Name, product),
-			1:  strings.Contains(service.Name, "webhook") && (sameNamespace(service.Namespace, ref.Namespace) || ref.Namespace == "system"),
-		} {
-			if holds {
-				score += points
-			}
-		}
-		if score > best {
-			meant, best = &w.services[i], score
-		}
-	}
-	return meant
 }
 
 func (w *world) port(c *caller, service *corev1.Service) (corev1.ServicePort, bool) {
@@ -217,6 +208,10 @@ func (w *world) port(c *caller, service *corev1.Service) (corev1.ServicePort, bo
 	if c.to.Service.Port == nil || wanted == 443 {
 		f.Cause = "clientConfig.service.port is 443 unless it is set"
 	}
-	c.note(w.withPatch(f, "set the port", jsondoc.Object{"service/port": service.Spec.Ports[0].Port}))
+	if len(has) > 1 { // the first may be for metrics
+		c.note(f.Try("set clientConfig.service.port to the one that leads to the webhook"))
+	} else {
+		c.note(w.withPatch(f, "set the port", jsondoc.Object{"service/port": service.Spec.Ports[0].Port}))
+	}
 	return corev1.ServicePort{}, false
 }

@@ -33,7 +33,7 @@ func (w *world) configurationFindings(c *manifests.Configuration) (all []finding
 	if slices.ContainsFunc(c.Webhooks, func(one manifests.Webhook) bool {
 		return one.SideEffects != nil && (*one.SideEffects == admissionv1.SideEffectClassSome || *one.SideEffects == admissionv1.SideEffectClassUnknown)
 	}) {
-		all = append(all, findings.New(findings.Error, findings.DryRunRejected, "its sideEffects is Some or Unknown, which fails every dry run, and v1 refuses").Try("set None or NoneOnDryRun"))
+		all = append(all, findings.New(findings.Error, findings.DryRunRejected, "its sideEffects is Some or Unknown, which fails every dry run, and v1 refuses").Try("have it skip its side effects on a dry run, and then set NoneOnDryRun"))
 	}
 	for _, problem := range c.Problems {
 		all = append(all, findings.New(findings.Error, findings.ConfigInvalidV1, "%s", problem).Try("correct %s", c.Source))
@@ -78,7 +78,7 @@ func (w *world) doubles(c *manifests.Configuration) []findings.Finding {
 			match.Overlap(c.Webhooks[0].Rules, other.Webhooks[0].Rules) && reflect.DeepEqual(c.Webhooks[0].NamespaceSelector, other.Webhooks[0].NamespaceSelector) &&
 			reflect.DeepEqual(c.Webhooks[0].ObjectSelector, other.Webhooks[0].ObjectSelector) {
 			return []findings.Finding{findings.New(findings.Warning, findings.StaleConfig, "it has the same webhooks as %s, so each request meets them twice", other.Name).
-				Try("delete the one that an earlier installation left")}
+				Try("see which of the two the current installation manages; the other may be left from an earlier one")}
 		}
 	}
 	return nil
@@ -93,7 +93,7 @@ func writerFights(c *manifests.Configuration) []findings.Finding {
 	case c.Generation < churn:
 	case wrote("admissionsenforcer"):
 		return []findings.Finding{findings.New(findings.Warning, findings.AKSSelectorFight, "it has been rewritten %d times, also by AKS's admissions enforcer", c.Generation).
-			Because("AKS adds to namespaceSelector, and its owner takes that out again").Try(`annotate it with admissions.enforcer/disabled: "true", or have the owner leave the selector alone`)}
+			Because("AKS adds to namespaceSelector, and its owner takes that out again").Try(`have the owner leave the selector alone; or first leave kube-system out yourself, and then annotate it with admissions.enforcer/disabled: "true"`)}
 	case wrote("cainjector") && (wrote("argocd") || wrote("kustomize-controller") || wrote("helm") || wrote("kubectl")):
 		return []findings.Finding{findings.New(findings.Warning, findings.GitOpsResetsCABundle, "it has been rewritten %d times, by a CA injector and by what applies it", c.Generation).
 			Try("leave caBundle out of the manifest, and have the sync ignore that field")}

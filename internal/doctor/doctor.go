@@ -16,6 +16,7 @@ import (
 	"github.com/whdev/whdev/internal/cluster"
 	"github.com/whdev/whdev/internal/findings"
 	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/panics"
 	"github.com/whdev/whdev/internal/runs"
 	"github.com/whdev/whdev/internal/undo"
 	"github.com/whdev/whdev/internal/words"
@@ -128,7 +129,7 @@ func (w *world) examine(ctx context.Context, name string) (report Report, err er
 	}
 	forEach(chosen, func(c *caller) { c.found = append(c.found, w.ruleFindings(ctx, c)...) })
 	report.Webhooks = len(chosen)
-	report.Findings = slices.Concat(report.Findings, gather(chosen), w.general)
+	report.Findings = slices.Concat(report.Findings, w.gather(chosen), w.general)
 	slices.SortStableFunc(report.Findings, func(a, b findings.Finding) int { return cmp.Compare(rank(a), rank(b)) })
 	return report, context.Cause(ctx)
 }
@@ -144,13 +145,16 @@ func rank(f findings.Finding) int {
 	return slices.Index([]findings.Severity{findings.Error, findings.Warning, findings.Advice}, f.Severity)
 }
 
+// forEach passes a panic on to its caller, who can then recover from it.
 func forEach[T any](items []T, do func(T)) {
 	var all errgroup.Group
 	all.SetLimit(64)
 	for _, item := range items {
-		all.Go(func() error { do(item); return nil })
+		all.Go(func() error { return panics.Catch(func() { do(item) }) })
 	}
-	_ = all.Wait() // none fails
+	if err := all.Wait(); err != nil {
+		panic(err)
+	}
 }
 
 func about(subject string, all []findings.Finding) []findings.Finding {
@@ -162,7 +166,7 @@ func about(subject string, all []findings.Finding) []findings.Finding {
 
 // gather reports what several webhooks of one owner share once, with a patch
 // that mends them all.
-func gather(callers []*caller) (all []findings.Finding) {
+func (w *world) gather(callers []*caller) (all []findings.Finding) {
 	type key struct {
 		owner string
 		findings.Finding
@@ -188,7 +192,7 @@ func gather(callers []*caller) (all []findings.Finding) {
 		}
 		f.Subject = cmp.Or(f.Subject, sharers[k][0].subject())
 		if before, edits, ok := strings.Cut(f.Fix, patchMark); ok {
-			f.Fix = before + patchCommand(edits, sharers[k])
+			f.Fix = before + w.patchCommand(edits, sharers[k])
 		}
 		all = append(all, f)
 	}

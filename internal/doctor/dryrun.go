@@ -143,7 +143,7 @@ func (w *world) tryConverter(ctx context.Context, c *caller) {
 				condition.Type == corev1.NamespaceDeletionContentFailure && condition.Status == corev1.ConditionTrue && strings.Contains(condition.Message, "(re)initializing")
 		}) {
 			c.note(findings.New(findings.Error, findings.ConversionDownBlocksCleanup, "the namespace %s cannot be deleted while this converter is down", namespace.Name).
-				Because("the namespace controller must list every resource first").Try("fix the %s; whdev up --intercept %s converts from your machine meanwhile", c.broken.Code, c.owner))
+				Because("the namespace controller must list every resource first").Try("fix the %s; removing the namespace's finalizer would only leave its objects behind", c.broken.Code))
 		}
 	}
 }

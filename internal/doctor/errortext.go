@@ -40,7 +40,7 @@ type symptom struct {
 // symptoms are in order: the first that fits is the most telling.
 func symptoms() []symptom {
 	return []symptom{
-		{findings.DryRunRejected, "does not support dry run", "it declares side effects, so every dry run fails", "set sideEffects to None or NoneOnDryRun"},
+		{findings.DryRunRejected, "does not support dry run", "it declares side effects, so every dry run fails", "have it skip its side effects on a dry run, and then set sideEffects: NoneOnDryRun"},
 		{findings.HandlerPanic, "[recovered]|internal error occurred during conversion", "its handler panicked", "catch the call with whdev up --tap, which shows the trace"},
 		{findings.DeniedNoReason, "without explanation", "it denies without a message", "set response.status.message"},
 		{findings.NilObjectOnDelete, "there is no content to decode", "it decodes the object of a DELETE, which is null", "read oldObject on DELETE"},
@@ -48,7 +48,7 @@ func symptoms() []symptom {
 		{findings.PatchMissingParent, "doc is missing path", "a mutating webhook patches below a field that the object lacks", "find which one with whdev why -f OBJECT, and add the parent first"},
 		{findings.OverlayAddressNotAllowed, "Address is not allowed", "the control plane has no route to the pod's address", "run the webhook with hostNetwork: true"},
 		{findings.URLHostUnresolvable, "no such host|dial tcp: lookup", "the API server cannot resolve its url", "use clientConfig.service, or a name that the control plane resolves"},
-		{findings.WrongServiceRef, `" not found`, "its Service does not exist", "name the right Service, or delete what an uninstall left"},
+		{findings.WrongServiceRef, `" not found`, "its Service does not exist", "name the right Service or install it; whdev doctor, with the cluster, tells which"},
 		{findings.WrongPort, "no service port", "its Service has no such port", "set clientConfig.service.port"},
 		{findings.BackendNotReady, "no endpoints available|connection refused", "nothing listens behind it", "check that its pods are ready and that targetPort is right"},
 		{findings.CABundlePlaceholder, "unable to load root certificates", "its caBundle holds no certificate", "set caBundle to the CA's PEM"},

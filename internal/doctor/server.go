@@ -145,14 +145,14 @@ func (w *world) examinePods(ctx context.Context, s *server) {
 	case len(pods) == 0:
 		s.workloads = w.absentWorkloads(ctx, s.service)
 		s.add(findings.New(findings.Error, findings.BackendNotReady, "%s has no endpoints: no pod has the labels %s", s.name(), labels.Set(s.service.Spec.Selector)).
-			Try("scale the webhook up or correct the selector; see kubectl -n %s get events", s.service.Namespace))
+			Try("scale the webhook up or correct the selector; see %s", w.kubectl("-n", s.service.Namespace, "get", "events")))
 	case crashed && len(ready) == 0:
 		s.add(crash)
 	case !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return s.targetPort(&pod.Spec) != 0 }):
 		s.add(s.unnamedPort())
 	case len(ready) == 0:
 		s.add(findings.New(findings.Error, findings.BackendNotReady, "%s has no ready pod", s.name()).Because("%s: %s", pods[0].Name, waitingFor(&pods[0])).
-			Try("kubectl -n %s describe pod %s", pods[0].Namespace, pods[0].Name))
+			Try("%s", w.kubectl("-n", pods[0].Namespace, "describe", "pod", pods[0].Name)))
 	default:
 		if w.shakeHands(ctx, s, ready); crashed {
 			s.add(crash)
@@ -211,7 +211,7 @@ func (w *world) lastCrash(ctx context.Context, pods []corev1.Pod, down bool) (fi
 			}
 			f := findings.New(findings.Warning, findings.WebhookPodCrashing, "the pod %s has crashed (%s, exit status %d, %s)",
 				pod.Name, ended.Reason, ended.ExitCode, words.Count(int(status.RestartCount), "restart")).
-				Try("kubectl -n %s logs %s --previous; to catch the call that does it, use whdev up --tap", pod.Namespace, pod.Name)
+				Try("%s; to catch the call that does it, use whdev up --tap", w.kubectl("-n", pod.Namespace, "logs", pod.Name, "--previous"))
 			if trace, _, ok := backend.LastTrace(ctx, w.client, &pod, 0); ok {
 				f.Cause = trace.String()
 			}

@@ -103,7 +103,7 @@ func (a *Analyzer) Analyze(ex *proxy.Exchange) Report {
 	c.explainServer()
 	if c.Outcome == Ignore {
 		c.add(New(Warning, IgnoreHidesFailure, "failurePolicy is Ignore, so the request went on without this webhook and kubectl showed no error").
-			Try("fix the failure above; use failurePolicy: Fail while you develop"))
+			Try("fix the failure above"))
 	}
 	return c.Report
 }
@@ -115,11 +115,14 @@ func (c *call) add(f Finding) {
 	}
 }
 
-// quote returns the start of a body or a patch. A Secret's may hold new values,
-// encoded in ways that redaction would miss.
+// withheld stands for text that whdev could not parse in a call about a Secret.
+// It may hold new values, which redaction does not know.
+const withheld = "(not shown for a Secret)"
+
+// quote returns the start of text that did not parse, or of a parser's words about it.
 func (c *call) quote(data []byte) string {
-	if c.Review.IsSecret() && (bytes.Contains(data, []byte("patch")) || !bytes.Equal(data, c.Response.Body)) {
-		return "(not shown for a Secret)"
+	if c.Review.IsSecret() && len(data) > 0 {
+		return withheld
 	}
 	return words.Cut(string(bytes.TrimSpace(data)), 300)
 }

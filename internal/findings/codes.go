@@ -31,6 +31,7 @@ const (
 	FinalizerRemovalDenied      Code = "finalizer-removal-denied"
 	GitOpsResetsCABundle        Code = "gitops-resets-cabundle"
 	HandlerPanic                Code = "handler-panic"
+	HTTP2Only                   Code = "http2-only"
 	HTTPErrorNotReview          Code = "http-error-not-review"
 	HTTPToHTTPS                 Code = "http-to-https"
 	IgnoreHidesFailure          Code = "ignore-hides-failure"

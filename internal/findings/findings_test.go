@@ -77,3 +77,12 @@ func FuzzAnalyze(f *testing.F) {
 		}
 	})
 }
+
+func TestARefusedReviewIsNoReasonToDeny(t *testing.T) {
+	for status, want := range map[int]string{413: "limit on request bodies", 415: "application/json", 422: "model", 401: "authentication", 429: "rate limit", 500: "log"} {
+		ex := &proxy.Exchange{Hook: proxy.Hook{Type: proxy.Validating}, Response: wire.Response{Status: status}}
+		if fix := NewAnalyzer().Analyze(ex).Findings[0].Fix; !strings.Contains(fix, want) || strings.Contains(fix, "allowed") {
+			t.Errorf("HTTP %d: %s", status, fix)
+		}
+	}
+}

@@ -122,7 +122,7 @@ func (c *call) undecodablePatch(raw []byte, err error) Finding {
 	if bytes.HasPrefix(bytes.TrimSpace(raw), []byte("{")) {
 		return f.Try(`wrap the operations in [ ]; a merge patch or a whole object does not work here`)
 	}
-	return f.Because("%v", err).Try("build it with a JSON library")
+	return f.Because("%s", c.quote([]byte(err.Error()))).Try("build it with a JSON library")
 }
 
 // misfit finds the operation that fails, by halving, and corrects it.
@@ -155,7 +155,7 @@ func (c *call) misfit(patch jsonpatch.Patch, operations []operation, err error) 
 		return New(Error, PatchMissingParent, "%s: the object has no %s", which, missing).
 			Try("when it is absent, create it: %s", corrected(doc, op, path))
 	}
-	return New(Error, PatchDoesNotApply, "%s does not apply: %v", which, err).
+	return New(Error, PatchDoesNotApply, "%s does not apply: %s", which, c.quote([]byte(err.Error()))).
 		Try("make the patch against request.object as it came, and remove list items from the last to the first")
 }
 

@@ -36,7 +36,7 @@ func LikelyPaths(hook proxy.Hook, review *Review) []string {
 }
 
 func (c *call) notFound() Finding {
-	f := New(Error, WrongPath404, "the webhook has no handler at %s", c.Hook.Path)
+	f := New(Error, WrongPath404, "the webhook has no handler at %s", c.Hook.Path).Because("%s answered HTTP 404", c.Address)
 	switch conventional := ConventionalPath(c.Hook.Type, c.Review.ObjectKind); {
 	case c.WorkingPath == c.Hook.Path+"/":
 		return f.Try("it answers at %s, but the API server drops a trailing slash: serve the path without it", c.WorkingPath)

@@ -63,7 +63,7 @@ func (c *call) decodeReply(into runtime.Object) bool {
 	case runtime.IsNotRegisteredError(err) || strings.Contains(err.Error(), "unknown conversion"):
 		c.fail(c.wrongTypeMeta(doc))
 	default:
-		c.fail(New(Error, HTTPErrorNotReview, "the answer is not a valid %s: %s", cmp.Or(c.Review.Kind, "review"), words.Cut(err.Error(), 300)).
+		c.fail(New(Error, HTTPErrorNotReview, "the answer is not a valid %s: %s", cmp.Or(c.Review.Kind, "review"), c.quote([]byte(err.Error()))).
 			Because("its body: %s", c.quote(body)).Try("answer with one JSON review, and log elsewhere"))
 	}
 	return false

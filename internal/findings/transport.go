@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/whdev/whdev/internal/redact"
 	"github.com/whdev/whdev/internal/words"
 	"github.com/whdev/whdev/proxy"
 )
@@ -35,6 +36,9 @@ func Explain(ex *proxy.Exchange) Finding {
 			Try("leave the scheme out of --to; in a cluster the webhook must serve TLS")
 	case proxy.OnlyTLS:
 		return New(Error, HTTPToHTTPS, "--to says http, but %s speaks TLS", at).Try("leave the scheme out of --to")
+	case proxy.OnlyHTTP2:
+		return New(Error, HTTP2Only, "%s takes only HTTP/2, and the API server calls a Service over HTTP/1.1", at).
+			Try("serve HTTP/1.1 too, as with allowHTTP1: true in Node; if that is a gRPC port, name the webhook's own with --to")
 	case proxy.BadHandshake:
 		return handshakeFailure(at, detail)
 	case proxy.Closed:
@@ -55,6 +59,9 @@ func Explain(ex *proxy.Exchange) Finding {
 	case proxy.InjectedFault:
 		return New(Warning, AnswerAltered, "%s", detail).Try("turn the fault off to reach the webhook again")
 	default:
+		if redact.HoldsSecret(ex.Request.Body) { // the error quotes the answer
+			detail = withheld
+		}
 		return withTrace(ex, New(Error, HTTPErrorNotReview, "the answer from %s is not a whole HTTP response: %s", at, detail).
 			Try("check that --to names the webhook's own port, and that Content-Length is the body's size in bytes"))
 	}
@@ -116,7 +123,7 @@ func (c *call) httpError() Finding {
 		return New(Error, HTTPErrorNotReview, "the webhook answered HTTP %d to a POST of %s", status, c.Hook.Path).Try("route POST requests to the handler")
 	}
 	f := New(Error, HTTPErrorNotReview, "the webhook answered HTTP %d, which counts as a failed call and not as a denial", status).
-		Try(`answer HTTP 200 with "allowed": false and a status.message`)
+		Try("%s", c.fixForStatus(status))
 	if body != "" {
 		f.Cause = "its body: " + body
 	}
@@ -124,6 +131,25 @@ func (c *call) httpError() Finding {
 		f.Message += "; because of Retry-After the API server sends it again, up to 10 times"
 	}
 	return withTrace(c.Exchange, f)
+}
+
+// fixForStatus does not take an HTTP error for a denial in the wrong form, where the object is not at fault.
+func (c *call) fixForStatus(status int) string {
+	switch {
+	case status == http.StatusRequestEntityTooLarge:
+		return "raise the server's limit on request bodies to 7 MiB: a review holds up to two objects of 3 MiB"
+	case status == http.StatusUnsupportedMediaType || status == http.StatusNotAcceptable:
+		return "have the handler take and return application/json"
+	case status == http.StatusUnprocessableEntity:
+		return "the framework has refused the review before the handler ran; make its model take what the API server sends, with unknown and absent fields"
+	case status == http.StatusUnauthorized || status == http.StatusProxyAuthRequired:
+		return "leave this path out of the server's authentication: by default the API server sends no credentials"
+	case status == http.StatusTooManyRequests:
+		return "leave this path out of the server's rate limit"
+	case status >= http.StatusInternalServerError || c.Hook.Type == proxy.Conversion:
+		return "find the error in the server's log, and try the fix with whdev replay"
+	}
+	return `find what refused the review: decoding, middleware or the handler; only where the handler means to deny the object, answer HTTP 200 with "allowed": false`
 }
 
 func (c *call) redirect(severity Severity) Finding {

@@ -29,6 +29,7 @@ type Checker struct {
 	cluster  Cluster
 	target   *proxy.Target
 	update   func(id int, u *records.Update)
+	safely   func(func())
 	analyzer *findings.Analyzer
 
 	readBacks, policies, conversions, logs *rate.Limiter
@@ -37,11 +38,11 @@ type Checker struct {
 	roundTrips map[uint64]bool
 }
 
-// New returns a checker that tells update what it finds.
-func New(life context.Context, cluster Cluster, target *proxy.Target, update func(id int, u *records.Update)) *Checker {
+// New returns a checker that tells update what it finds. Each check runs within safely.
+func New(life context.Context, cluster Cluster, target *proxy.Target, update func(id int, u *records.Update), safely func(func())) *Checker {
 	limit := func() *rate.Limiter { return rate.NewLimiter(perSecond, burst) }
 	return &Checker{
-		life: life, cluster: cluster, target: target, update: update, analyzer: findings.NewAnalyzer(),
+		life: life, cluster: cluster, target: target, update: update, safely: safely, analyzer: findings.NewAnalyzer(),
 		readBacks: limit(), policies: limit(), conversions: limit(), logs: rate.NewLimiter(0.5, 3), roundTrips: map[uint64]bool{},
 	}
 }
@@ -52,13 +53,13 @@ func (c *Checker) Consider(ex *proxy.Exchange, report findings.Report) {
 		if !limit.Allow() {
 			return
 		}
-		go func() {
+		go c.safely(func() {
 			ctx, cancel := context.WithTimeout(c.life, timeLimit)
 			defer cancel()
 			if u := check(ctx, ex, report); u != nil && c.life.Err() == nil {
 				c.update(ex.ID, u)
 			}
-		}()
+		})
 	}
 	review := report.Review
 	if ex.Hook.Type == proxy.Mutating && !review.DryRun && review.Name != "" && (review.Operation == "CREATE" || review.Operation == "UPDATE") {

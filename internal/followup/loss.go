@@ -93,7 +93,7 @@ func laterWebhooks(ctx context.Context, client *cluster.Client, hook proxy.Hook,
 	installed, _ := manifests.Installed(ctx, client) // without them, none is blamed
 	passed := false
 	for _, c := range installed {
-		ours := runs.TagOf(c.ObjectMeta) != "" && c.Name == runs.CopyName(hook.Configuration, runs.TagOf(c.ObjectMeta))
+		ours := runs.TagOf(c.ObjectMeta) != "" && c.Name == undo.CopyName(hook.Configuration, runs.TagOf(c.ObjectMeta))
 		for _, webhook := range c.Webhooks {
 			if ours && webhook.Name == hook.Name {
 				passed = true

@@ -1,12 +1,14 @@
-// Package guard cleans up on the laptop after a "whdev up" that was killed:
-// it stops the user's processes and takes the run out of the cluster.
+// Package guard cleans up on the laptop after a whdev that was killed: it stops
+// the user's processes, deletes their credentials and takes the run out of the cluster.
 package guard
 
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -22,11 +24,14 @@ const Command = "guard"
 // patience is how long whdev may be suspended before its webhooks are removed.
 const patience = 15 * time.Second
 
-// orders are what to clean up. They are sent whole, and double as a heartbeat.
+// orders are what to clean up. They are sent whole, and a null between them is a heartbeat.
 type orders struct {
-	Cluster cluster.Selection
-	Tag     string
-	Trees   []int
+	Cluster cluster.Pin
+	// Tags has more than one while a rebuild could not remove the earlier ones.
+	Tags  []string
+	Trees []int
+	// Paths are files and folders to delete.
+	Paths []string
 }
 
 // Guard is the run's end of the guard process.
@@ -48,32 +53,44 @@ func Start() (*Guard, error) {
 	go func() { _ = helper.Wait() }()
 	g := &Guard{to: helper.Stdin}
 	go func() {
-		for g.send(func(*orders) {}) == nil {
+		for g.beat() == nil {
 			time.Sleep(time.Second)
 		}
 	}()
 	return g, nil
 }
 
-func (g *Guard) send(change func(*orders)) error {
+func (g *Guard) beat() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	_, err := io.WriteString(g.to, "null\n")
+	return err
+}
+
+func (g *Guard) send(change func(*orders)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	change(&g.orders)
-	return json.NewEncoder(g.to).Encode(g.orders)
+	_ = json.NewEncoder(g.to).Encode(g.orders) // a run goes on without its guard
 }
 
-// Registration names what to remove from which cluster. An empty tag means nothing.
-func (g *Guard) Registration(in cluster.Selection, tag string) {
-	_ = g.send(func(o *orders) { o.Cluster, o.Tag = in, tag }) // a run goes on without its guard
+// Registrations names all that there is to remove from a cluster.
+func (g *Guard) Registrations(in cluster.Pin, tags []string) {
+	g.send(func(o *orders) { o.Cluster, o.Tags = in, slices.Clone(tags) })
 }
 
 // Tree adds or removes a process tree to kill.
 func (g *Guard) Tree(id int, running bool) {
-	_ = g.send(func(o *orders) { // a run goes on without its guard
+	g.send(func(o *orders) {
 		if o.Trees = slices.DeleteFunc(o.Trees, func(other int) bool { return other == id }); running {
 			o.Trees = append(o.Trees, id)
 		}
 	})
+}
+
+// Temporary adds a file or folder to delete.
+func (g *Guard) Temporary(path string) {
+	g.send(func(o *orders) { o.Paths = append(o.Paths, path) })
 }
 
 // Close lets the guard clean up what is left, and end.
@@ -81,54 +98,69 @@ func (g *Guard) Close() { _ = g.to.Close() }
 
 // Serve is the guard process. It returns after its input has ended.
 func Serve(ctx context.Context, from io.Reader) error {
-	news := make(chan orders)
+	news := make(chan *orders)
 	go func() {
 		defer close(news)
 		for lines := json.NewDecoder(from); ; {
-			var next orders
+			var next *orders
 			if lines.Decode(&next) != nil {
 				return
 			}
 			news <- next
 		}
 	}()
-	for latest := (orders{}); ; {
+	for latest := (&orders{}); ; {
 		select {
 		case next, alive := <-news:
 			if !alive {
-				for _, id := range latest.Trees {
-					process.KillTree(id)
-				}
-				return remove(ctx, latest, 2*time.Minute)
+				return latest.cleanUp(ctx)
 			}
-			latest = next
+			if next != nil {
+				latest = next
+			}
 		case <-time.After(patience):
 			// A suspended run rebuilds itself when it wakes.
-			if remove(ctx, latest, patience) == nil {
-				latest.Tag = ""
+			if latest.remove(ctx, patience) == nil {
+				latest.Tags = nil
 			}
 		}
 	}
 }
 
-func remove(ctx context.Context, o orders, limit time.Duration) error {
-	if o.Tag == "" {
+func (o *orders) cleanUp(ctx context.Context) (err error) {
+	for _, id := range o.Trees {
+		process.KillTree(id)
+	}
+	for _, path := range o.Paths {
+		err = errors.Join(err, os.RemoveAll(path))
+	}
+	return errors.Join(err, o.remove(ctx, 2*time.Minute))
+}
+
+func (o *orders) remove(ctx context.Context, limit time.Duration) error {
+	if len(o.Tags) == 0 {
 		return nil
 	}
-	client, err := cluster.Connect(o.Cluster)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	// The second pass meets any write that was still on its way at the first.
 	for _, step := range []func(undo.Plan, context.Context, undo.API) error{undo.Plan.Revert, undo.Plan.Execute} {
-		err := undo.Retry(ctx, time.Second/2, func() error { return undo.Carry(ctx, client.API, o.Tag, step) })
-		if err != nil {
+		if err := undo.Retry(ctx, time.Second/2, func() error { return o.carry(ctx, step) }); err != nil {
 			return err
 		}
 		time.Sleep(time.Second / 4)
 	}
 	return nil
+}
+
+func (o *orders) carry(ctx context.Context, step func(undo.Plan, context.Context, undo.API) error) error {
+	client, err := o.Cluster.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for _, tag := range o.Tags {
+		err = errors.Join(err, undo.Carry(ctx, client.API, tag, step))
+	}
+	return err
 }

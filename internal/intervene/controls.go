@@ -18,6 +18,7 @@ import (
 
 	"github.com/whdev/whdev/internal/findings"
 	"github.com/whdev/whdev/internal/jsondoc"
+	"github.com/whdev/whdev/internal/panics"
 	"github.com/whdev/whdev/internal/records"
 	"github.com/whdev/whdev/internal/redact"
 	"github.com/whdev/whdev/proxy"
@@ -27,7 +28,7 @@ import (
 const maxHeld = 16
 
 // Rule says what to do to which admission calls. Conversions are left alone,
-// since they are everyone's.
+// since one that fails also fails everyone's lists and watches.
 type Rule struct {
 	Fault Fault
 	Hold  bool
@@ -99,7 +100,10 @@ func (r *Rule) matches(ex *proxy.Exchange) bool {
 // hold lets the webhook's own answer go at the deadline.
 func (c *Controls) hold(ex *proxy.Exchange, deadline time.Time) {
 	start := time.Now()
-	held := &Held{Deadline: deadline, Call: records.New("", ex, findings.NewAnalyzer().Analyze(ex), c.hide), edited: make(chan *Edit, 1)}
+	held := &Held{Deadline: deadline, edited: make(chan *Edit, 1)}
+	if panics.Catch(func() { held.Call = records.New("", ex, findings.NewAnalyzer().Analyze(ex), c.hide) }) != nil {
+		return // the pipeline meets the same fault, and reports it
+	}
 	c.mu.Lock()
 	c.lastID++
 	held.ID = c.lastID

@@ -59,6 +59,11 @@ func (c *Configuration) Ref() undo.Ref {
 // String names the configuration as kubectl does.
 func (c *Configuration) String() string { return strings.ToLower(c.Kind) + "/" + c.Name }
 
+// IsNamed reports whether name is the configuration's, alone or after its kind.
+func (c *Configuration) IsNamed(name string) bool {
+	return name == c.Name || strings.EqualFold(name, c.String())
+}
+
 // CRD is a CustomResourceDefinition.
 type CRD = apiextensionsv1.CustomResourceDefinition
 

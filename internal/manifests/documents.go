@@ -15,14 +15,11 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// MaxFile limits one input. A large operator's full install is under 10 MiB.
-const MaxFile = 64 << 20
-
 // ReadText reads a text file's content as UTF-8, whatever its byte order mark.
 func ReadText(from io.Reader) ([]byte, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop)), MaxFile+1))
 	if len(text) > MaxFile {
-		return nil, fmt.Errorf("it is over the limit of %d MiB", MaxFile>>20)
+		return nil, errTooLarge
 	}
 	return text, err
 }
@@ -31,6 +28,10 @@ func ReadText(from io.Reader) ([]byte, error) {
 // left out.
 func Documents(text []byte) ([]json.RawMessage, error) {
 	var documents []json.RawMessage
+	measured := measure(text)
+	if measured.exceedsLimits() {
+		return nil, errTooManyValues
+	}
 	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n")) // as YAML has it
 	reader := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for n := 1; ; n++ {
@@ -39,14 +40,16 @@ func Documents(text []byte) ([]json.RawMessage, error) {
 			return documents, nil
 		}
 		if err != nil {
-			return nil, err
+			return nil, withoutValues(err, text)
 		}
 		if values, ok := jsonStream(chunk); ok {
 			documents = append(documents, values...)
 			continue
 		}
-		document, err := fromYAML(chunk)
+		document, err := fromYAML(chunk, &measured)
 		switch {
+		case errors.Is(err, errTooManyCopies):
+			return nil, err
 		case err != nil && helmAction.Match(chunk):
 			return nil, errTemplate
 		case err != nil && n > 1:
@@ -62,13 +65,30 @@ func Documents(text []byte) ([]json.RawMessage, error) {
 var (
 	helmAction   = regexp.MustCompile(`\{\{-? *[.$a-z/]`)
 	duplicateKey = regexp.MustCompile(`line \d+: key "[^"/]*" already set`)
+	secretKind   = regexp.MustCompile(`\bSecret\b|stringData|secretGenerator`)
 	// Charts repeat harmless keys in other objects, and Helm lets them.
 	keysMatter = regexp.MustCompile(`(?m)^kind: *["']?(\w*WebhookConfiguration|AdmissionReview)|^(filename|mutate|validate|to):`)
 
-	errTemplate = errors.New("it is a template that has not been rendered; try: helm template CHART | whdev up -f -")
+	errTemplate = errors.New("it is a template that has not been rendered; pipe the output of `helm template CHART` to this same command, with -f -")
 )
 
-func fromYAML(chunk []byte) ([]byte, error) {
+// syntaxError is the form of those of the parser's errors that quote nothing.
+var syntaxError = regexp.MustCompile(`^yaml: (line \d+: )?(did not find|found|could not find|mapping \w+ are not|block sequence entries|control characters)[a-zA-Z <>':,\-\]\}%]*$`)
+
+// withoutValues withholds a parser's error that could quote a Secret in text.
+func withoutValues(err error, text []byte) error {
+	if !secretKind.Match(text) || syntaxError.MatchString(err.Error()) {
+		return err
+	}
+	return errors.New("it is not valid YAML, and the parser's words are not shown for a Secret; put quotes around values that start with *, &, !, [ or {")
+}
+
+func fromYAML(chunk []byte, measured *size) ([]byte, error) {
+	if err := measured.addAliases(chunk); errors.Is(err, errTooManyCopies) {
+		return nil, err
+	} else if err != nil {
+		return nil, explainSyntax(err, chunk)
+	}
 	document, err := yaml.YAMLToJSONStrict(chunk)
 	if err == nil {
 		return document, nil
@@ -79,13 +99,18 @@ func fromYAML(chunk []byte) ([]byte, error) {
 	if document, err = yaml.YAMLToJSON(chunk); err == nil {
 		return document, nil
 	}
-	// The parser's own words do not point to what pasting leaves behind.
+	return nil, explainSyntax(err, chunk)
+}
+
+// explainSyntax points to what pasting leaves behind, which the parser's own words do not.
+func explainSyntax(err error, chunk []byte) error {
+	err = withoutValues(err, chunk)
 	for _, stray := range [][2]string{{"\n```", "a Markdown fence"}, {"\n\t", "a tab as indentation"}, {"\u00a0", "a non-breaking space"}} {
 		if at := bytes.Index(append([]byte("\n"), chunk...), []byte(stray[0])); at >= 0 {
-			return nil, fmt.Errorf("%w; line %d has %s", err, bytes.Count(chunk[:min(at, len(chunk))], []byte("\n"))+1, stray[1])
+			return fmt.Errorf("%w; line %d has %s", err, bytes.Count(chunk[:min(at, len(chunk))], []byte("\n"))+1, stray[1])
 		}
 	}
-	return nil, err
+	return err
 }
 
 func jsonStream(chunk []byte) (values []json.RawMessage, ok bool) {

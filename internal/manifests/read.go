@@ -4,19 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
+
+	"github.com/kballard/go-shellquote"
 )
 
 // Stdin is the path that stands for standard input.
 const Stdin = "-"
-
-// maxFiles stops a walk that was pointed at a home folder.
-const maxFiles = 10000
 
 // Input is everything that was read.
 type Input struct {
@@ -29,11 +26,21 @@ type Input struct {
 }
 
 // Reader reads inputs. It may be used again, and then remembers standard input.
-type Reader struct{ stdin func() ([]byte, error) }
+type Reader struct {
+	stdin       func() ([]byte, error)
+	remoteBases bool
+}
 
 // NewReader returns a Reader for which "-" is stdin.
 func NewReader(stdin io.Reader) Reader {
-	return Reader{sync.OnceValues(func() ([]byte, error) { return ReadText(stdin) })}
+	return Reader{stdin: sync.OnceValues(func() ([]byte, error) { return ReadText(stdin) })}
+}
+
+// WithRemoteBases returns a Reader that lets kustomize run git for a base in
+// another repository. It is for a command that runs the project's code anyway.
+func (r Reader) WithRemoteBases() Reader {
+	r.remoteBases = true
+	return r
 }
 
 // Read reads files, folders and kustomizations. With an error it still returns
@@ -47,7 +54,7 @@ func (r Reader) Read(paths []string) (*Input, error) {
 			err = in.addText("stdin", r.stdin)
 		} else {
 			in.Sources = append(in.Sources, path)
-			err = in.addPath(path)
+			err = in.addPath(path, r.remoteBases)
 		}
 		if err != nil {
 			return in, err
@@ -66,17 +73,7 @@ func (r Reader) Documents(path string) ([]Object, error) {
 	return objectsIn(path, read)
 }
 
-// ReadFile is ReadText for a named file.
-func ReadFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, errors.Unwrap(err)
-	}
-	defer func() { _ = file.Close() }()
-	return ReadText(file)
-}
-
-func (in *Input) addPath(path string) error {
+func (in *Input) addPath(path string, remoteBases bool) error {
 	info, err := os.Stat(path)
 	switch {
 	case strings.Contains(path, "://"):
@@ -85,15 +82,15 @@ func (in *Input) addPath(path string) error {
 		in.Files = append(in.Files, path)
 		return fmt.Errorf("%s: %w%s", path, errors.Unwrap(err), makeManifestsHint(path))
 	case !info.IsDir() && isKustomization(filepath.Base(path)):
-		return in.addKustomization(filepath.Dir(path))
+		return in.addKustomization(filepath.Dir(path), remoteBases)
 	case !info.IsDir():
 		return in.addFile(path)
 	case exists(path, "Chart.yaml"):
-		return fmt.Errorf("%s is a Helm chart; render it: helm template %[1]s | whdev up -f -", path)
+		return fmt.Errorf("%s is a Helm chart; pipe the output of `helm template %s` to this same command, with -f -", path, shellquote.Join(path))
 	}
 	for _, dir := range []string{path, filepath.Join(path, "default"), filepath.Join(path, "config", "default")} {
 		if hasKustomization(dir) {
-			return in.addKustomization(dir)
+			return in.addKustomization(dir, remoteBases)
 		}
 	}
 	in.Files = append(in.Files, path)
@@ -104,36 +101,6 @@ func (in *Input) addPath(path string) error {
 		}
 	}
 	return err
-}
-
-// FilesIn lists the YAML and JSON files in a folder and below it, in order.
-func FilesIn(dir string) ([]string, error) {
-	var files []string
-	err := filepath.WalkDir(dir+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		name := entry.Name()
-		skip := filepath.Clean(path) != filepath.Clean(dir) && (strings.HasPrefix(name, ".") || name == "node_modules" || name == "vendor")
-		switch {
-		case entry.IsDir() && skip:
-			return filepath.SkipDir
-		case !entry.IsDir() && !skip && IsManifestName(name):
-			if files = append(files, path); len(files) > maxFiles {
-				return fmt.Errorf("%s holds more than %d manifests; name a folder further down", dir, maxFiles)
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return files, nil
-}
-
-// IsManifestName reports whether a folder's file of that name is read.
-func IsManifestName(name string) bool {
-	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 
 func (in *Input) addFile(path string) error {

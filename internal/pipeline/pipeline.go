@@ -6,6 +6,7 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/whdev/whdev/internal/findings"
 	"github.com/whdev/whdev/internal/followup"
 	"github.com/whdev/whdev/internal/jsondoc"
+	"github.com/whdev/whdev/internal/panics"
 	"github.com/whdev/whdev/internal/records"
 	"github.com/whdev/whdev/internal/redact"
 	"github.com/whdev/whdev/internal/replay"
@@ -27,6 +29,8 @@ const (
 	// batchGap lets a stream of calls be explained and written a batch at a
 	// time, and not while the next call needs the processor.
 	batchGap = 20 * time.Millisecond
+	// closeLimit is how long the calls that wait at the end get. A full queue takes less.
+	closeLimit = 10 * time.Second
 )
 
 // Sink takes records, and never waits.
@@ -64,34 +68,68 @@ type Pipeline struct {
 	followups *followup.Checker
 	troubled  troubled
 	paths     map[string]string // the working path for each that gave a 404
+	// waiting counts the calls that are neither recorded nor reported as lost.
+	waiting atomic.Int64
+	closing atomic.Bool
 }
 
 // New starts a pipeline. Its follow-ups end with life.
 func New(life context.Context, options Options) *Pipeline {
 	p := &Pipeline{Options: options, life: life, analyzer: findings.NewAnalyzer(), paths: map[string]string{}}
-	p.followups = followup.New(life, options.Cluster, options.Target, p.update)
+	p.followups = followup.New(life, options.Cluster, options.Target, p.update, p.safely)
 	p.queue = backlog.New(maxWaiting, func(batch []*proxy.Exchange, dropped int) {
 		for i, ex := range batch {
-			p.explain(ex)
+			if err := panics.Catch(func() { p.explain(ex) }); err != nil {
+				p.Warn("call %d was answered, and may not be recorded: %v", ex.ID, err)
+			}
 			batch[i] = nil
+			p.waiting.Add(-1)
 		}
-		if dropped > 0 {
-			p.Warn("%s answered but not recorded: they came faster than whdev explains them", words.Count(dropped, "call"))
-		}
+		p.waiting.Add(int64(-dropped))
+		p.reportLoss(dropped, "they came faster than whdev explains them")
 		time.Sleep(batchGap)
 	})
 	return p
 }
 
-// Close explains the calls that wait.
-func (p *Pipeline) Close() { p.queue.Close(2 * time.Second) }
+// Close explains the calls that wait, and says how many it had no time for.
+func (p *Pipeline) Close() { p.closeWithin(closeLimit) }
+
+func (p *Pipeline) closeWithin(limit time.Duration) {
+	p.closing.Store(true)
+	if !p.queue.Close(limit) {
+		p.reportLoss(int(p.waiting.Load()), "whdev ended before it had explained them")
+	}
+}
+
+func (p *Pipeline) reportLoss(calls int, why string) {
+	if calls > 0 {
+		p.Warn("%s answered but not recorded: %s", words.Count(calls, "call"), why)
+	}
+}
 
 // Arrived is the proxy's stage of that name.
 func (p *Pipeline) Arrived(request wire.Request) { p.Hide.Learn(request.Body) }
 
 // Reply is the proxy's stage of that name.
 func (p *Pipeline) Reply(ex *proxy.Exchange) wire.Response {
-	defer func() { p.queue.Add(ex, len(ex.Request.Body)+len(ex.Response.Body)) }()
+	response := ex.Response
+	if ex.Failure != nil {
+		response = wire.Failure("the webhook gave no answer")
+	}
+	if err := panics.Catch(func() { response = p.annotate(ex) }); err != nil {
+		p.Warn("call %d is answered without an explanation: %v", ex.ID, err)
+	}
+	p.waiting.Add(1)
+	if !p.queue.Add(ex, len(ex.Request.Body)+len(ex.Response.Body)) {
+		p.waiting.Add(-1)
+		p.reportLoss(1, "it ended after the run")
+	}
+	return response
+}
+
+// annotate adds what kubectl's user should know to a call's answer.
+func (p *Pipeline) annotate(ex *proxy.Exchange) wire.Response {
 	var warnings []string
 	if p.Process != nil && !ex.Hook.Tapped {
 		warnings = p.consultProcess(ex)
@@ -141,7 +179,7 @@ func (p *Pipeline) withWarnings(response wire.Response, warnings []string) wire.
 }
 
 func (p *Pipeline) explain(ex *proxy.Exchange) {
-	if ex.Response.Status == http.StatusNotFound && !ex.Hook.Tapped {
+	if ex.Response.Status == http.StatusNotFound && !ex.Hook.Tapped && !p.closing.Load() {
 		if _, known := p.paths[ex.Hook.Path]; !known {
 			p.paths[ex.Hook.Path] = replay.FindPath(p.life, p.Target, ex)
 		}
@@ -157,9 +195,16 @@ func (p *Pipeline) explain(ex *proxy.Exchange) {
 	if id, late := ex.ID, ex.Late; late != nil {
 		go func() {
 			if ended := <-late; p.life.Err() == nil {
-				p.update(id, &records.Update{Findings: []findings.Finding{findings.ExplainLate(ended)}})
+				p.safely(func() { p.update(id, &records.Update{Findings: []findings.Finding{findings.ExplainLate(ended)}}) })
 			}
 		}()
+	}
+}
+
+// safely runs a diagnostic that has a goroutine of its own.
+func (p *Pipeline) safely(diagnose func()) {
+	if err := panics.Catch(diagnose); err != nil {
+		p.Warn("a check is left out: %v", err)
 	}
 }
 

@@ -49,7 +49,9 @@ func (t *troubled) note(ex *proxy.Exchange, report findings.Report, call *record
 
 // Rerun sends the latest failed and denied calls again, as dry runs, and says
 // how each went.
-func (p *Pipeline) Rerun() {
+func (p *Pipeline) Rerun() { p.safely(p.rerun) }
+
+func (p *Pipeline) rerun() {
 	t := &p.troubled
 	t.running.Lock()
 	defer t.running.Unlock()

@@ -5,7 +5,6 @@ package records
 import (
 	"bytes"
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"path"
@@ -133,6 +132,7 @@ func (s *Summary) Apply(u *Update) {
 func (u *Update) Redact(run string, id int, hide *redact.Redactor) {
 	u.Event, u.ID, u.Version, u.Run = "update", id, Version, run
 	u.Findings, u.Output = redactFindings(u.Findings, hide), hide.Lines(u.Output)
+	u.Stored = hide.Text(u.Stored)
 }
 
 func redactFindings(all []findings.Finding, hide *redact.Redactor) []findings.Finding {
@@ -188,20 +188,16 @@ func (c *Call) setResponse(body []byte, secret bool, hide *redact.Redactor) {
 	if jsondoc.Decode(body, &envelope) != nil && c.Verdict != findings.Failed {
 		_ = yaml.Unmarshal(body, &envelope) // the API server took it, so it is YAML
 	}
+	if secret {
+		hide.LearnAnswer(body)
+	}
 	if response := envelope["response"]; bytes.HasPrefix(response, []byte("{")) {
 		var hidden bool
 		c.Response, hidden = hide.Response(response, secret)
 		c.Redacted = c.Redacted || hidden
-		if c.Verdict == findings.Failed {
-			delete(envelope, "request") // some webhooks send it back
-			envelope["response"] = c.Response
-			body = jsondoc.Encode(envelope)
-		}
-	} else if secret && hide != nil && bytes.Contains(bytes.ToLower(body), []byte("patch")) {
-		body = []byte(redact.Marker + "]")
 	}
 	if c.Verdict == findings.Failed {
-		c.Body = words.Cut(hide.Text(string(body)), maxBody)
+		c.Body = words.Cut(hide.Body(body, c.Response, secret), maxBody)
 	}
 }
 
@@ -224,7 +220,8 @@ func (s *Summary) Object() string {
 // ReadableResponse is the response with its patch decoded.
 func (c *Call) ReadableResponse() jsondoc.Value {
 	response := jsondoc.Parse(c.Response)
-	if patch, err := base64.StdEncoding.DecodeString(jsondoc.Get[string](response, "patch")); err == nil && jsondoc.Parse(patch) != nil {
+	var patch []byte
+	if json.Unmarshal(jsondoc.FieldsOf(c.Response)["patch"], &patch) == nil && jsondoc.Parse(patch) != nil {
 		jsondoc.Get[jsondoc.Object](response)["patch"] = jsondoc.Parse(patch)
 	}
 	return response

@@ -89,6 +89,32 @@ func FindRun(dir state.Dir, id string) (Run, error) {
 	return Run{}, fmt.Errorf("no run %q is recorded; the newest are %s", id, words.List(ids))
 }
 
+// IsFromHere reports whether the run was started in the working folder, or above it in the same project.
+func (r Run) IsFromHere() bool {
+	folder, err := os.Getwd()
+	for ; err == nil && folder != r.Folder; folder = filepath.Dir(folder) {
+		isTop := slices.ContainsFunc([]string{".git", "go.mod", "whdev.yaml"}, func(name string) bool {
+			_, err := os.Stat(filepath.Join(folder, name))
+			return err == nil
+		})
+		if isTop || folder == filepath.Dir(folder) {
+			return false
+		}
+	}
+	return err == nil
+}
+
+// RunFromHere returns this project's live run with a local webhook, or else its newest, or else the zero Run.
+func RunFromHere(dir state.Dir) Run {
+	runs, _ := Runs(dir) // there is none among what cannot be listed
+	runs = slices.DeleteFunc(runs, func(r Run) bool { return r.To == "" || !r.IsFromHere() })
+	if len(runs) == 0 {
+		return Run{}
+	}
+	alive := slices.IndexFunc(runs, func(r Run) bool { return dir.Liveness(r.ID) == state.Alive })
+	return runs[max(alive, 0)]
+}
+
 // Prune removes the ended runs that are past the limits. Runs without calls
 // do not count, and go after a day.
 func Prune(dir state.Dir, now time.Time) error {
@@ -122,7 +148,11 @@ func Prune(dir state.Dir, now time.Time) error {
 			kept, total = kept+1, total+u.bytes
 			surplus = kept > maxRuns || total > maxTotalBytes
 		}
-		if surplus && dir.Liveness(u.id) == state.Ended {
+		if dir.Liveness(u.id) != state.Ended {
+			continue
+		}
+		_ = os.Remove(dir.CommandKubeconfig(u.id)) // it is there only if the guard was killed too
+		if surplus {
 			err = errors.Join(err, os.RemoveAll(dir.Run(u.id)))
 		}
 	}

@@ -71,7 +71,7 @@ func NewWriter(runDir string, limits Limits, warn func(string)) *Writer {
 // Call records a call.
 func (w *Writer) Call(c *Call) {
 	line := c.Line()
-	w.queue.Add(entry{c.ID, line}, len(line))
+	w.queue.Add(entry{c.ID, line}, len(line)) // the pipeline reports a call that comes too late
 }
 
 // Update records an update.

@@ -1,5 +1,7 @@
 // Package redact keeps the values of Secrets out of everything that whdev
-// prints and stores.
+// prints and stores. It does so in two ways. What a call about a Secret holds is
+// shown only where whdev knows what it is, and is withheld otherwise. And all
+// text is searched for parts of the values that were lately seen, however encoded.
 package redact
 
 import (
@@ -8,12 +10,13 @@ import (
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/whdev/whdev/internal/jsondoc"
 )
@@ -21,32 +24,33 @@ import (
 const (
 	// Marker starts every placeholder.
 	Marker = "[redacted"
+	// Withheld stands for an echo, and for what whdev could not parse.
+	Withheld = Marker + "]"
 
-	// minEcho is the shortest value that is looked for in free text. Shorter
-	// ones would match everywhere.
-	minEcho = 4
-	// maxRemembered bounds the values that are looked for, in bytes and in number.
-	maxRememberedBytes = 16 << 20
-	maxRemembered      = 20000
-
-	lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
+	// maxUnread bounds the bodies that wait to be learnt from.
+	maxUnread = 32 << 20
 )
+
+var isPlaceholder = regexp.MustCompile(`^\[redacted( [0-9a-f]{6})?\]$`).MatchString
 
 // Redactor hides Secrets. A nil Redactor hides nothing. It may be used concurrently.
 type Redactor struct {
-	key []byte
+	key    []byte
+	output heldOutput
 
-	mu sync.RWMutex
-	// values holds each form of a recent value, under its first bytes, longest first.
-	values map[[minEcho]byte][]string
-	order  []string // oldest first
-	bytes  int
+	// unread are requests and answers whose values are not yet in the index.
+	// Reading them is left to whoever needs it, so that no call waits for it.
+	unreadMu    sync.Mutex
+	unread      []func() []string
+	unreadBytes int
+
+	mu sync.Mutex
+	// indexes are the current one and the one before it, if a value has been seen.
+	indexes []*index
 }
 
 // New returns a Redactor that has seen no Secret.
-func New() *Redactor {
-	return &Redactor{key: []byte(rand.Text()), values: map[[minEcho]byte][]string{}}
-}
+func New() *Redactor { return &Redactor{key: []byte(rand.Text())} }
 
 // placeholder differs between values, so that a diff shows what changed. It is
 // keyed, so that it cannot be used to check a guess.
@@ -56,107 +60,132 @@ func (r *Redactor) placeholder(value string) string {
 	return fmt.Sprintf("%s %.3x]", Marker, mac.Sum(nil))
 }
 
+// HoldsSecret is a quick test that is true of every review with a Secret in it.
+func HoldsSecret(data []byte) bool { return bytes.Contains(data, []byte(`"Secret"`)) }
+
 // Learn notes the values of the Secrets in a review, so that Text finds them.
 // It must see a request before the webhook can echo it.
 func (r *Redactor) Learn(review []byte) {
-	if r != nil && holdsSecret(review) {
-		r.hideSecrets(jsondoc.Parse(review))
+	if r != nil && HoldsSecret(review) {
+		r.learnLater(len(review), func() []string { return valuesIn(jsondoc.Parse(review)) })
 	}
 }
 
-func holdsSecret(data []byte) bool { return bytes.Contains(data, []byte(`"Secret"`)) }
+// LearnAnswer notes the values that a webhook's answer would put in a Secret.
+func (r *Redactor) LearnAnswer(body []byte) {
+	if r != nil && len(body) > 0 {
+		r.learnLater(len(body), func() []string { return valuesInAnswer(body) })
+	}
+}
 
-func (r *Redactor) learn(value string) {
-	forms := []string{value, base64.StdEncoding.EncodeToString([]byte(value)), base64.RawURLEncoding.EncodeToString([]byte(value))}
-	forms = append(forms, strings.TrimSpace(value), strings.Trim(string(jsondoc.Encode(value)), `"`), strings.Trim(fmt.Sprintf("%q", value), `"`))
-	if marshalled, err := json.Marshal(value); err == nil {
-		forms = append(forms, strings.Trim(string(marshalled), `"`))
+func (r *Redactor) learnLater(size int, values func() []string) {
+	r.unreadMu.Lock()
+	r.unread, r.unreadBytes = append(r.unread, values), r.unreadBytes+size
+	tooMany := r.unreadBytes > maxUnread
+	r.unreadMu.Unlock()
+	if tooMany {
+		r.knowsAny()
 	}
-	if len(value) < minEcho {
-		forms = forms[1:2] // its base64 is long enough
-	}
-	// Process output is read a line at a time.
-	for line := range strings.Lines(value) {
-		if line = strings.TrimSpace(line); len(line) >= 2*minEcho {
-			forms = append(forms, line)
+}
+
+// catchUp is called under mu.
+func (r *Redactor) catchUp() {
+	r.unreadMu.Lock()
+	unread := r.unread
+	r.unread, r.unreadBytes = nil, 0
+	r.unreadMu.Unlock()
+	for _, read := range unread {
+		values := slices.DeleteFunc(read(), isPlaceholder)
+		if len(values) > 0 && (len(r.indexes) == 0 || r.indexes[0].isFull()) {
+			r.indexes = append([]*index{newIndex()}, r.indexes[:min(len(r.indexes), 1)]...)
+		}
+		for _, value := range slices.Compact(slices.Sorted(slices.Values(values))) {
+			r.indexes[0].add(value)
 		}
 	}
+}
+
+func (r *Redactor) knowsAny() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, form := range forms {
-		if len(form) < minEcho {
-			continue
-		}
-		start := [minEcho]byte([]byte(form[:minEcho]))
-		if at, known := slices.BinarySearchFunc(r.values[start], form, longestFirst); !known {
-			r.values[start] = slices.Insert(r.values[start], at, form)
-			r.order, r.bytes = append(r.order, form), r.bytes+len(form)
-		}
-	}
-	for r.bytes > maxRememberedBytes || len(r.order) > maxRemembered {
-		oldest := r.order[0]
-		start := [minEcho]byte([]byte(oldest[:minEcho]))
-		r.order, r.bytes = r.order[1:], r.bytes-len(oldest)
-		if r.values[start] = slices.DeleteFunc(r.values[start], func(v string) bool { return v == oldest }); len(r.values[start]) == 0 {
-			delete(r.values, start)
-		}
-	}
+	r.catchUp()
+	return len(r.indexes) > 0
 }
 
-func longestFirst(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) }
+// echoes returns the parts of text that hold at least that many bytes of a value in a row.
+func (r *Redactor) echoes(text []byte, least int) []span {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.catchUp(); len(r.indexes) == 0 {
+		return nil
+	}
+	return search(text, func(data []byte) (found []span) {
+		for _, x := range r.indexes {
+			found = append(found, x.find(data, least)...)
+		}
+		return found
+	}, 0)
+}
 
-// Text replaces the recently seen values in free text.
-func (r *Redactor) Text(text string) string {
-	if r == nil {
+// Text replaces the lately seen values in free text, and the parts of them.
+func (r *Redactor) Text(text string) string { return r.hideEchoes(text, minEcho) }
+
+func (r *Redactor) hideEchoes(text string, least int) string {
+	if r == nil || len(text) < least || isPlaceholder(text) {
 		return text
 	}
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	if len(r.values) == 0 {
+	return replace(text, r.echoes([]byte(text), least))
+}
+
+// replace puts one Withheld for each group of parts that touch.
+func replace(text string, parts []span) string {
+	if len(parts) == 0 {
 		return text
 	}
+	slices.SortFunc(parts, func(a, b span) int { return cmp.Compare(a.start, b.start) })
 	var out strings.Builder
 	copied := 0
-	for i := 0; i+minEcho <= len(text); i++ {
-		for _, value := range r.values[[minEcho]byte([]byte(text[i:i+minEcho]))] {
-			if n := echoed(text[i:], value); n > 0 {
-				out.WriteString(text[copied:i] + Marker + "]")
-				copied = i + n
-				i = copied - 1
-				break
-			}
+	for i, part := range parts {
+		part = wholeCharacters(text, part)
+		if part.start > copied || i == 0 {
+			out.WriteString(text[copied:part.start] + Withheld)
 		}
-	}
-	if copied == 0 {
-		return text
+		copied = max(copied, part.end)
 	}
 	return out.String() + text[copied:]
 }
 
-// echoed is the length of value at the start of text, where it may have been
-// cut short with an ellipsis.
-func echoed(text, value string) int {
-	n := 0
-	for n < len(text) && n < len(value) && text[n] == value[n] {
-		n++
+func wholeCharacters(text string, part span) span {
+	for n := 1; n < utf8.UTFMax && part.start > 0 && !utf8.RuneStart(text[part.start]); n++ {
+		part.start--
 	}
-	if n == len(value) || strings.HasPrefix(text[n:], "…") || strings.HasPrefix(text[n:], "...") {
-		return n
+	for n := 1; n < utf8.UTFMax && part.end < len(text) && !utf8.RuneStart(text[part.end]); n++ {
+		part.end++
 	}
-	return 0
+	return part
 }
 
-// Lines is Text for each line.
+// Lines is Text for each line. It also finds a value that spans several.
 func (r *Redactor) Lines(lines []string) []string {
-	hidden := make([]string, len(lines))
+	hidden := append([]string{}, lines...)
+	if r == nil || len(lines) == 0 || !r.knowsAny() {
+		return hidden
+	}
+	starts := make([]int, len(lines))
+	for i := range lines[1:] {
+		starts[i+1] = starts[i] + len(lines[i]) + 1
+	}
+	parts := make([][]span, len(lines))
+	for _, echo := range r.echoes([]byte(strings.Join(lines, "\n")), minEcho) {
+		first := sort.SearchInts(starts, echo.start+1) - 1
+		for i := first; i < len(lines) && starts[i] < echo.end; i++ {
+			if part := (span{max(echo.start-starts[i], 0), min(echo.end-starts[i], len(lines[i]))}); part.start < part.end {
+				parts[i] = append(parts[i], part)
+			}
+		}
+	}
 	for i, line := range lines {
-		hidden[i] = r.Text(line)
+		hidden[i] = replace(line, parts[i])
 	}
 	return hidden
-}
-
-func (r *Redactor) idle() bool {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	return len(r.values) == 0
 }

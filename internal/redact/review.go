@@ -10,54 +10,60 @@ import (
 	"github.com/whdev/whdev/internal/jsondoc"
 )
 
-// Request returns a request with the Secrets in it hidden, and whether it had any.
+// Request returns a request with the Secrets and the long echoes in it hidden, and whether it had any.
 func (r *Redactor) Request(request json.RawMessage) (json.RawMessage, bool) {
-	if r == nil || !holdsSecret(request) {
+	if r == nil {
 		return request, false
 	}
-	doc := jsondoc.Parse(request)
-	if !r.hideSecrets(doc) {
+	r.Learn(request)
+	if !HoldsSecret(request) && len(r.echoes(request, longRun)) == 0 {
 		return request, false
 	}
-	return jsondoc.Encode(doc), true
+	doc := jsondoc.Get[jsondoc.Object](jsondoc.Parse(request))
+	before := jsondoc.Encode(doc)
+	for _, key := range []string{"object", "oldObject", "objects"} {
+		r.hideInObjects(doc[key])
+	}
+	after := jsondoc.Encode(doc)
+	if bytes.Equal(before, after) && len(secretsIn(doc)) == 0 {
+		return request, false
+	}
+	return after, true
 }
 
-// hideSecrets hides every Secret in a document, nested ones included, and
-// learns their values.
-func (r *Redactor) hideSecrets(doc jsondoc.Value) (found bool) {
-	var secrets []jsondoc.Object
-	jsondoc.Walk(doc, func(_ jsondoc.Path, value jsondoc.Value) bool {
-		object, _ := value.(jsondoc.Object)
-		isSecret := object["kind"] == "Secret" && (object["data"] != nil || object["stringData"] != nil || object["metadata"] != nil)
-		if isSecret {
-			secrets = append(secrets, object)
+// hideInObjects changes an object, or a list of them, in place. Outside Secrets
+// it hides only long runs, since the call must still replay.
+func (r *Redactor) hideInObjects(doc jsondoc.Value) {
+	for _, secret := range secretsIn(doc) {
+		r.hideInSecret(nil, secret)
+	}
+	jsondoc.Walk(doc, func(path jsondoc.Path, value jsondoc.Value) bool {
+		switch parent := value.(type) {
+		case jsondoc.Object:
+			for key, field := range parent {
+				names := key == "apiVersion" || key == "kind" || path.Last() == "metadata" && (key == "name" || key == "namespace")
+				if text, ok := field.(string); ok && !names {
+					parent[key] = r.hideEchoes(text, longRun)
+				}
+			}
+		case jsondoc.List:
+			for i, item := range parent {
+				if text, ok := item.(string); ok {
+					parent[i] = r.hideEchoes(text, longRun)
+				}
+			}
 		}
-		return !isSecret
+		return true
 	})
-	for _, secret := range secrets {
-		// It holds the values that were applied last, which may be older ones.
-		r.hideSecrets(jsondoc.Parse([]byte(jsondoc.Get[string](secret, "metadata", "annotations", lastApplied))))
-		r.hideValues(nil, secret)
-	}
-	for _, secret := range secrets {
-		jsondoc.MapStrings(jsondoc.Get[jsondoc.Object](secret, "metadata", "annotations"), r.echoes)
-		jsondoc.MapStrings(jsondoc.Get[jsondoc.Object](secret, "metadata", "labels"), r.echoes)
-	}
-	return len(secrets) > 0
 }
 
-func (r *Redactor) echoes(text string) string {
-	if strings.HasPrefix(text, Marker) {
-		return text
-	}
-	return r.Text(text)
-}
-
-// hideValues hides the secret parts of what is at path in a Secret.
-func (r *Redactor) hideValues(path jsondoc.Path, value jsondoc.Value) jsondoc.Value {
+// hideInSecret hides the secret parts of what is at path in a Secret. An object is changed in place.
+func (r *Redactor) hideInSecret(path jsondoc.Path, value jsondoc.Value) jsondoc.Value {
 	if object, ok := value.(jsondoc.Object); ok {
-		for key, inner := range object {
-			object[key] = r.hideValues(path.With(key), inner)
+		for _, key := range jsondoc.Keys(object) {
+			inner := r.hideInSecret(path.With(key), object[key])
+			delete(object, key)
+			object[r.hideKey(key)] = inner
 		}
 		return object
 	}
@@ -65,92 +71,72 @@ func (r *Redactor) hideValues(path jsondoc.Path, value jsondoc.Value) jsondoc.Va
 	if !isText {
 		text = string(jsondoc.Encode(value))
 	}
+	isPublic := len(path) > 0 && slices.Contains([]string{"apiVersion", "kind", "metadata", "type", "immutable"}, path[0])
 	switch {
 	case value == nil:
 		return nil
-	case path.Under("data"), path.Under("stringData"):
-		if plain, err := base64.StdEncoding.DecodeString(text); err == nil && path.Under("data") {
-			r.learn(string(plain))
-		} else {
-			r.learn(text)
+	case !isPublic || path.Under("metadata", "annotations") && isCopyOfSecret(path.Last(), text):
+		return r.placeholder(text)
+	case path.Under("metadata", "annotations") || path.Under("metadata", "labels") || path.Under("metadata", "finalizers"):
+		return r.hideAll(value)
+	case path.Under("metadata", "managedFields"): // it repeats the keys
+		for _, entry := range jsondoc.Get[jsondoc.List](value) {
+			r.hideAll(jsondoc.Get[jsondoc.Object](entry, "fieldsV1"))
 		}
-	case !path.Under("metadata", "annotations") || !strings.Contains(text, `"data"`) && !strings.Contains(text, `"stringData"`) && path.Last() != lastApplied:
-		return value // other tools keep their copy of the object in an annotation too
 	}
-	return r.placeholder(text)
+	return value
 }
 
-// Response returns a response with its Secrets and its echoes of recent values
-// hidden, and whether it had any. Secret says that the request was for one.
-func (r *Redactor) Response(response json.RawMessage, secret bool) (json.RawMessage, bool) {
-	if r == nil || !secret && r.idle() && !holdsSecret(response) {
-		return response, false
+// fieldNames are kept although a value is the same word, as a password for development often is.
+const fieldNames = ` apiVersion kind metadata data stringData type immutable name generateName namespace uid resourceVersion
+	creationTimestamp labels annotations finalizers ownerReferences managedFields spec status message code reason details
+	username password token `
+
+// hideKey gives each key with an echo a placeholder of its own, so that a patch still fits its object.
+func (r *Redactor) hideKey(key string) string {
+	if r.Text(key) == key || slices.Contains(strings.Fields(fieldNames), strings.TrimPrefix(key, "f:")) {
+		return key
 	}
-	doc := jsondoc.Parse(response)
-	before := jsondoc.Encode(doc)
-	r.hideSecrets(doc)
-	if object, ok := doc.(jsondoc.Object); ok {
-		if patch, ok := object["patch"]; ok {
-			object["patch"] = r.patch(patch, secret)
-		}
-		for key, value := range object {
-			if !slices.Contains([]string{"patch", "patchType", "uid", "convertedObjects"}, key) {
-				object[key] = jsondoc.MapStrings(value, r.echoes)
-			}
-		}
-	}
-	after := jsondoc.Encode(doc)
-	if bytes.Equal(before, after) {
-		return response, false
-	}
-	return after, true
+	return r.placeholder(key)
 }
 
-// patch hides a patch's values. Of a Secret's patch that cannot be read, it hides all.
-func (r *Redactor) patch(field jsondoc.Value, secret bool) jsondoc.Value {
-	text, _ := field.(string)
-	decoded, err := base64.StdEncoding.DecodeString(text)
-	operations, isList := jsondoc.Parse(decoded).(jsondoc.List)
-	if err != nil || !isList {
-		if secret && !jsondoc.IsZero(field) {
-			return Marker + "]"
+// hideAll hides the echoes in every key, string and number. An object or list is changed in place.
+func (r *Redactor) hideAll(value jsondoc.Value) jsondoc.Value {
+	switch typed := value.(type) {
+	case string:
+		return r.Text(typed)
+	case json.Number:
+		if r.Text(typed.String()) != typed.String() {
+			return Withheld
 		}
-		return jsondoc.MapStrings(field, r.Text)
-	}
-	before := jsondoc.Encode(operations)
-	for i, operation := range operations {
-		op, ok := operation.(jsondoc.Object)
-		if !ok {
-			operations[i] = jsondoc.MapStrings(operation, r.Text)
+	case jsondoc.List:
+		if decoded, ok := bytesOf(typed); ok && len(r.echoes(decoded, minEcho)) > 0 {
+			return Withheld
 		}
-		if value, ok := op["value"]; ok {
-			if secret {
-				pointer := "/" + strings.TrimPrefix(strings.Replace(jsondoc.Get[string](op, "path"), "data.", "data/", 1), "/")
-				value = r.hideValues(jsondoc.ParsePointer(strings.TrimSuffix(pointer, "/")), value)
-			}
-			op["value"] = jsondoc.MapStrings(value, r.echoes)
+		for i, item := range typed {
+			typed[i] = r.hideAll(item)
+		}
+	case jsondoc.Object:
+		for _, key := range jsondoc.Keys(typed) {
+			inner := r.hideAll(typed[key])
+			delete(typed, key)
+			typed[r.hideKey(key)] = inner
 		}
 	}
-	if after := jsondoc.Encode(operations); !bytes.Equal(before, after) {
-		return base64.StdEncoding.EncodeToString(after)
-	}
-	return field
+	return value
 }
 
 // StandIns replaces the placeholders in a request with values that a webhook
 // can decode, and that nobody could take for the real ones.
 func StandIns(request json.RawMessage) json.RawMessage {
 	doc := jsondoc.Parse(request)
-	jsondoc.Walk(doc, func(path jsondoc.Path, value jsondoc.Value) bool {
-		if data, ok := value.(jsondoc.Object); ok && path.Last() == "data" {
-			jsondoc.MapStrings(data, func(text string) string {
-				if strings.HasPrefix(text, Marker) {
-					return base64.StdEncoding.EncodeToString([]byte(text))
-				}
-				return text
-			})
-		}
-		return true
-	})
+	for _, secret := range secretsIn(doc) {
+		jsondoc.MapStrings(secret["data"], func(text string) string {
+			if strings.HasPrefix(text, Marker) {
+				return base64.StdEncoding.EncodeToString([]byte(text))
+			}
+			return text
+		})
+	}
 	return jsondoc.Encode(doc)
 }

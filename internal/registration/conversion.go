@@ -6,13 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/whdev/whdev/internal/cluster"
 	"github.com/whdev/whdev/internal/manifests"
@@ -27,10 +25,27 @@ func (r *Registration) Convert(ctx context.Context) error {
 		r.hooks[r.endpoint.pathOf(c.Hook())] = c.Hook()
 	}
 	r.router.Hooks(maps.Clone(r.hooks))
+	read := map[string]*manifests.CRD{}
+	for _, c := range r.wanted.Conversions {
+		crd, err := cluster.Get[manifests.CRD](ctx, r.client, undo.CRDsPath+"/"+c.CRD)
+		if err != nil {
+			return fmt.Errorf("reading the CRD %s: %w", c.CRD, err)
+		}
+		if err := r.setSplit(ctx, c, crd); err != nil {
+			return err
+		}
+		read[c.CRD] = crd
+	}
 	write, done := finishing(ctx)
 	defer done()
 	return each(r.wanted.Conversions, func(c Conversion) error {
 		err := undo.Edit(write, r.client.API, undo.CRDsPath+"/"+c.CRD, func(crd *undo.CRD) ([]undo.Op, error) { return r.redirect(c, crd) })
+		if err == nil {
+			err = undo.ReleaseFields(write, r.client.API, c.CRD)
+		}
+		if err == nil {
+			err = awaitServed(ctx, r.client, read[c.CRD], without(c.Serve, ServedVersions(read[c.CRD])))
+		}
 		if err != nil && !IsFinal(err) {
 			return fmt.Errorf("redirecting the conversion of %s: %w", c.CRD, err)
 		}
@@ -38,8 +53,15 @@ func (r *Registration) Convert(ctx context.Context) error {
 	})
 }
 
-func (r *Registration) converter(c Conversion) undo.ClientConfig {
+// converter is the run's clientConfig. It still trusts the original's CA, since
+// an apply may put the original's address back and leave the caBundle alone.
+func (r *Registration) converter(c Conversion, original undo.Conversion) undo.ClientConfig {
 	ours := r.endpoint.clientConfig(r.endpoint.pathOf(c.Hook()))
+	if was := original.Webhook; was != nil {
+		if _, err := cert.ParseCertsPEM(was.ClientConfig.CABundle); err == nil {
+			ours.CABundle = slices.Concat(ours.CABundle, was.ClientConfig.CABundle)
+		}
+	}
 	return undo.ClientConfig{URL: ours.URL, Service: (*undo.Service)(ours.Service), CABundle: ours.CABundle}
 }
 
@@ -49,13 +71,17 @@ func (r *Registration) redirect(c Conversion, crd *undo.CRD) ([]undo.Op, error) 
 	} else if holder != "" {
 		return nil, &StoppedError{heldBy(c.CRD, holder)}
 	}
-	record := undo.Redirect{Version: undo.Version, Tag: r.plan.Tag, Original: crd.Spec.Conversion, Ours: r.converter(c), Annotations: map[string]string{}}
-	ops := []undo.Op{undo.Set("/spec/conversion", undo.Conversion{
-		Strategy: string(apiextensionsv1.WebhookConverter),
-		Webhook:  &undo.ConversionWebhook{ClientConfig: record.Ours, ConversionReviewVersions: c.ReviewVersions},
-	})}
-	if was := crd.Spec.Conversion.Webhook; was != nil { // whatever is not redirected stays as it is
-		ops = []undo.Op{undo.Set("/spec/conversion/webhook/clientConfig", record.Ours)}
+	original := crd.Spec.Conversion
+	record := undo.Redirect{Version: undo.Version, Tag: r.plan.Tag, Original: original, Ours: r.converter(c, original), Annotations: map[string]string{}}
+	var ops []undo.Op
+	ops, record.Served = crd.Serve(c.Serve, true)
+	if original.Webhook != nil { // whatever is not redirected stays as it is
+		ops = append(ops, undo.Set("/spec/conversion/webhook/clientConfig", record.Ours))
+	} else {
+		ops = append(ops, undo.Set("/spec/conversion", undo.Conversion{
+			Strategy: string(apiextensionsv1.WebhookConverter),
+			Webhook:  &undo.ConversionWebhook{ClientConfig: record.Ours, ConversionReviewVersions: c.ReviewVersions},
+		}))
 	}
 	for _, key := range manifests.InjectorAnnotations() {
 		if value, ok := crd.Metadata.Annotations[key]; ok {
@@ -63,6 +89,7 @@ func (r *Registration) redirect(c Conversion, crd *undo.CRD) ([]undo.Op, error) 
 			ops = append(ops, undo.Remove(undo.AnnotationPath(key)))
 		}
 	}
+	record.NoteManagers(crd)
 	return append(ops, annotate(crd.Metadata.Annotations, undo.RedirectAnnotation, runs.Encode(record))...), nil
 }
 
@@ -80,7 +107,7 @@ func Holder(annotations map[string]string) string {
 }
 
 func heldBy(crd, tag string) string {
-	return fmt.Sprintf("run %s holds the conversion of %s, and one run can at a time; wait, or end it with `whdev down %[1]s`", runs.IDOf(tag), crd)
+	return fmt.Sprintf("run %s holds the conversion of %s, and one run can at a time; whdev status tells whose it is", runs.IDOf(tag), crd)
 }
 
 func (r *Registration) stillRedirected(ctx context.Context, c Conversion) error {
@@ -92,82 +119,80 @@ func (r *Registration) stillRedirected(ctx context.Context, c Conversion) error 
 		return err
 	}
 	now, _ := manifests.Converter(crd)
-	ours := r.converter(c)
-	if !ours.SameTarget(undo.ClientConfig{URL: now.URL, Service: (*undo.Service)(now.Service)}) || !bytes.Equal(ours.CABundle, now.CABundle) {
-		return &revertedError{"crd/" + c.CRD, crd.ObjectMeta}
+	sameTarget := r.converter(c, undo.Conversion{}).SameTarget(undo.ClientConfig{URL: now.URL, Service: (*undo.Service)(now.Service)})
+	if sameTarget && bytes.HasPrefix(now.CABundle, r.endpoint.CA) && Holder(crd.Annotations) == r.plan.Tag {
+		return r.setSplit(ctx, c, crd) // the installed webhook's Service may have come or gone
 	}
-	return nil
+	var stored undo.CRD
+	_ = json.Unmarshal([]byte(runs.Encode(crd)), &stored) // the two types have one form
+	applied := !sameTarget && Holder(crd.Annotations) == r.plan.Tag && stored.TargetIsApplied()
+	return &revertedError{what: "crd/" + c.CRD, object: crd.ObjectMeta, applied: applied}
 }
 
 // ConversionOf describes the converter of the first CRD that has one.
 func ConversionOf(crds ...*manifests.CRD) (Conversion, bool) {
 	for _, crd := range crds {
 		if converter, ok := manifests.Converter(crd); ok {
-			return Conversion{crd.Name, manifests.Path(converter), crd.Spec.Conversion.Webhook.ConversionReviewVersions}, true
+			return Conversion{CRD: crd.Name, Path: manifests.Path(converter), ReviewVersions: crd.Spec.Conversion.Webhook.ConversionReviewVersions}, true
 		}
 	}
 	return Conversion{}, false
 }
 
 // Objection says why an installed CRD's conversions are not the run's to take
-// unasked, or "" if they are. Conversion cannot be scoped, so they are only
-// where nothing else converts and nobody else's objects are stored.
+// unasked, or "" if they are.
 func Objection(ctx context.Context, client *cluster.Client, crd *manifests.CRD, within scope.Scope) string {
 	if holder := Holder(crd.Annotations); holder != "" {
 		return heldBy(crd.Name, holder)
 	}
-	const ask = "; to take everyone's conversions anyway, pass --intercept crd/"
-	if converter, ok := manifests.Converter(crd); ok {
-		if converter.Service == nil {
-			return "its converter is " + manifests.Backend(converter) + ask + crd.Name
-		}
-		_, err := client.CoreV1().Services(converter.Service.Namespace).Get(ctx, converter.Service.Name, metav1.GetOptions{})
-		if err == nil {
-			return fmt.Sprintf("its converter's Service %s/%s exists%s%s", converter.Service.Namespace, converter.Service.Name, ask, crd.Name)
-		} else if !apierrors.IsNotFound(err) {
-			return "its converter's Service could not be checked (" + err.Error() + ")" + ask + crd.Name
-		}
+	flag := "--intercept crd/" + crd.Name
+	if crd.Spec.Scope == apiextensionsv1.ClusterScoped && !within.All {
+		return "its objects have no namespace, so yours cannot be told from anyone else's; on a cluster of your own, " + flag + " or -A converts them all"
 	}
-	// Only a version that needs no conversion can be listed now.
-	var err error
-	for _, version := range slices.Backward(crd.Status.StoredVersions) {
-		var outside string
-		resource := cluster.Resource{GroupVersionResource: schema.GroupVersionResource{Group: crd.Spec.Group, Version: version, Resource: crd.Spec.Names.Plural}}
-		if outside, err = firstOutside(ctx, client, resource, within); err == nil && outside != "" {
-			return "the stored object " + outside + " is outside the scope" + ask + crd.Name
-		} else if err == nil {
-			return ""
-		}
-	}
-	if err == nil || within.All {
+	converter, ok := manifests.Converter(crd)
+	if !ok {
 		return ""
 	}
-	return "its stored objects could not be listed (" + err.Error() + ")" + ask + crd.Name
-}
-
-func firstOutside(ctx context.Context, client *cluster.Client, resource cluster.Resource, within scope.Scope) (string, error) {
-	for next := ""; ; {
-		page, err := cluster.ListMetadata(ctx, client.Request(http.MethodGet, resource.Path("")).Param("limit", "2000").Param("continue", next).MaxRetries(0))
-		if err != nil {
-			return "", err
-		}
-		for _, item := range page.Items {
-			if !within.HasNamespace(item.Namespace) {
-				return manifests.QualifiedName(item.Namespace, item.Name), nil
-			}
-		}
-		if next = page.Continue; next == "" {
-			return "", nil
-		}
+	ask := "; to take its place within the scope, pass " + flag
+	if converter.Service == nil {
+		return "its converter is " + manifests.Backend(converter) + ask
 	}
+	switch _, err := serviceOf(ctx, client, converter.Service); {
+	case err == nil:
+		return fmt.Sprintf("its converter's Service %s/%s exists%s", converter.Service.Namespace, converter.Service.Name, ask)
+	case !apierrors.IsNotFound(err):
+		return "its converter's Service could not be checked (" + err.Error() + ")" + ask
+	}
+	return ""
 }
 
-// BeforeRedirect returns a redirected CRD with the converter that it had.
+// Within limits the conversion to a scope, where the kind allows that. If the
+// installed CRD has no working converter, it also serves the given one's versions.
+func (c Conversion) Within(ctx context.Context, client *cluster.Client, within scope.Scope, given, installed *manifests.CRD) Conversion {
+	if installed.Spec.Scope == apiextensionsv1.NamespaceScoped && !within.All {
+		c.Namespaces = within.Namespaces
+	}
+	if len(without(ServedVersions(given), ServedVersions(installed))) > 0 && mayLackConverter(ctx, client, installed) {
+		defined := func(name string) bool {
+			return slices.ContainsFunc(installed.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == name })
+		}
+		c.Serve = slices.DeleteFunc(ServedVersions(given), func(name string) bool { return !defined(name) })
+	}
+	return c
+}
+
+// BeforeRedirect returns a CRD as it is without the run that has redirected it.
 func BeforeRedirect(crd *manifests.CRD) *manifests.CRD {
+	redirect, err := undo.ParseRedirect(crd.Annotations[undo.RedirectAnnotation])
+	if err != nil {
+		return crd
+	}
 	before := crd.DeepCopy()
+	delete(before.Annotations, undo.RedirectAnnotation)
 	before.Spec.Conversion = nil
-	if redirect, err := undo.ParseRedirect(crd.Annotations[undo.RedirectAnnotation]); err == nil {
-		_ = json.Unmarshal([]byte(runs.Encode(redirect.Original)), &before.Spec.Conversion) // the two types have one form
+	_ = json.Unmarshal([]byte(runs.Encode(redirect.Original)), &before.Spec.Conversion) // the two types have one form
+	for i, version := range before.Spec.Versions {
+		before.Spec.Versions[i].Served = version.Served && !slices.Contains(redirect.Served, version.Name)
 	}
 	return before
 }

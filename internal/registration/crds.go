@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,37 +14,110 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/whdev/whdev/internal/cluster"
 	"github.com/whdev/whdev/internal/manifests"
 	"github.com/whdev/whdev/internal/undo"
 )
 
-// InstallCRDs creates those that the cluster lacks, and returns their names.
-// They get no owner and no label: collecting one would delete the user's objects.
-// With update, which is for a sandbox, those that are there get the input's versions.
-func InstallCRDs(ctx context.Context, client *cluster.Client, crds []manifests.CRD, update bool) (created []string, err error) {
+// ServesOnlyStorage says of a CRD how whdev leaves it without a converter.
+const ServesOnlyStorage = "outside a run it serves only its storage version, until you apply it with its conversion webhook"
+
+// Installed names the CRDs that InstallCRDs created, and those of them that serve only their storage version.
+type Installed struct{ Created, Narrowed []string }
+
+// InstallCRDs creates those that the cluster lacks. They get no owner and no
+// label: collecting one would delete the user's objects.
+//
+// A served version that nothing converts keeps namespaces from being deleted,
+// so such versions are served only while a run converts them. A sandbox has no
+// need of that, and the CRDs that are in it get the input's versions.
+func InstallCRDs(ctx context.Context, client *cluster.Client, crds []manifests.CRD, sandbox bool) (installed Installed, err error) {
 	var mu sync.Mutex
-	err = each(crds, func(crd manifests.CRD) error {
-		_, err := cluster.Send(ctx, client.Request(http.MethodPost, undo.CRDsPath), installable(&crd))
-		if apierrors.IsAlreadyExists(err) && !update {
+	err = each(crds, func(given manifests.CRD) error {
+		crd := installable(&given)
+		narrowed := !sandbox && mayLackConverter(ctx, client, crd) && serveOnlyStorage(crd)
+		_, err := cluster.Send(ctx, client.Request(http.MethodPost, undo.CRDsPath), crd)
+		switch {
+		case apierrors.IsAlreadyExists(err) && !sandbox:
 			return nil
-		} else if apierrors.IsAlreadyExists(err) {
+		case apierrors.IsAlreadyExists(err):
 			err = undo.Edit(ctx, client.API, undo.CRDsPath+"/"+crd.Name, func(*undo.CRD) ([]undo.Op, error) {
 				return []undo.Op{undo.Set("/spec/versions", crd.Spec.Versions)}, nil
 			})
-		} else if err == nil {
+		case err == nil:
 			mu.Lock()
-			created = append(created, crd.Name)
+			installed.Created = append(installed.Created, crd.Name)
+			if narrowed {
+				installed.Narrowed = append(installed.Narrowed, crd.Name)
+			}
 			mu.Unlock()
 			err = awaitEstablished(ctx, client, crd.Name)
 		}
 		if err != nil {
 			return fmt.Errorf("installing the CRD %s: %w", crd.Name, err)
 		}
+		// A user who may only create CRDs cannot apply them either.
+		if err := undo.ReleaseFields(ctx, client.API, crd.Name); !undo.HasCode(err, http.StatusForbidden) {
+			return err
+		}
 		return nil
 	})
-	return created, err
+	slices.Sort(installed.Created)
+	slices.Sort(installed.Narrowed)
+	return installed, err
+}
+
+// ServedVersions names them.
+func ServedVersions(crd *manifests.CRD) (names []string) {
+	for _, version := range crd.Spec.Versions {
+		if version.Served {
+			names = append(names, version.Name)
+		}
+	}
+	return names
+}
+
+// serveOnlyStorage reports whether that changed anything.
+func serveOnlyStorage(crd *manifests.CRD) (changed bool) {
+	for i := range crd.Spec.Versions {
+		version := &crd.Spec.Versions[i]
+		changed = changed || version.Served != version.Storage
+		version.Served = version.Storage
+	}
+	return changed
+}
+
+// mayLackConverter is false for a CRD that needs no converter, or whose converter's Service exists.
+func mayLackConverter(ctx context.Context, client *cluster.Client, crd *manifests.CRD) bool {
+	converter, ok := manifests.Converter(crd)
+	if !ok || converter.Service == nil {
+		return ok
+	}
+	_, err := serviceOf(ctx, client, converter.Service)
+	return err != nil
+}
+
+// awaitServed returns once discovery has the versions, since a manager asks it only at its start.
+func awaitServed(ctx context.Context, client *cluster.Client, crd *manifests.CRD, versions []string) error {
+	if len(versions) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	return undo.Retry(ctx, 25*time.Millisecond, func() error {
+		catalog, err := client.Discover(ctx)
+		if err != nil {
+			return err
+		}
+		for _, version := range versions {
+			if _, ok := catalog.ForKind(schema.GroupVersionKind{Group: crd.Spec.Group, Version: version, Kind: crd.Spec.Names.Kind}); !ok {
+				return fmt.Errorf("%s was not served within 30 s", version)
+			}
+		}
+		return nil
+	})
 }
 
 func installable(given *manifests.CRD) *manifests.CRD {

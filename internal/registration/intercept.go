@@ -6,11 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
-	"net/http"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -50,7 +47,7 @@ func (i Intercept) Conflict(within scope.Scope, catalog *cluster.Catalog, ownID 
 				continue
 			}
 			if !readable || match.Collide(webhook.Rules, within, webhook.Rules, other.Scope, catalog) {
-				return &StoppedError{fmt.Sprintf("run %s already intercepts %s for %s; choose another namespace with -n, or end that run with `whdev down %[1]s`",
+				return &StoppedError{fmt.Sprintf("run %s already intercepts %s for %s; choose another namespace with -n, or ask its owner to end it",
 					runs.IDOf(tag), &i.Original, other.Scope)}
 			}
 		}
@@ -159,7 +156,7 @@ func (r *Registration) unexcluded(i Intercept, original *manifests.Configuration
 		}
 	}
 	if !intact {
-		return nil, &revertedError{original.String(), original.ObjectMeta}
+		return nil, &revertedError{what: original.String(), object: original.ObjectMeta}
 	}
 	return open, nil
 }
@@ -168,7 +165,7 @@ func (r *Registration) unexcluded(i Intercept, original *manifests.Configuration
 func (r *Registration) twinOf(taken manifests.Configuration, i Intercept) manifests.Configuration {
 	twin, part := r.wanted.copyOf(taken, r.endpoint, i.Tap), i.undo(r.plan.Tag)
 	twin.ObjectMeta = metav1.ObjectMeta{
-		Name: part.Twin, Labels: runs.Labels(r.plan.Tag), Finalizers: []string{undo.TwinFinalizer},
+		Name: part.Twin, Labels: undo.Labels(r.plan.Tag), Finalizers: []string{undo.TwinFinalizer},
 		Annotations: map[string]string{undo.PlanAnnotation: runs.Encode(undo.Plan{Version: undo.Version, Tag: r.plan.Tag, Intercepts: []undo.Intercept{part}})},
 	}
 	return twin
@@ -180,23 +177,19 @@ func (r *Registration) passOn(ctx context.Context, c *manifests.Configuration) e
 	maps.Copy(upstreams, r.upstreams)
 	for _, webhook := range c.Webhooks {
 		to := webhook.ClientConfig
-		upstream := wire.Upstream{URL: "https://" + manifests.Backend(to) + manifests.Path(to), CAPEM: to.CABundle}
+		var service *corev1.Service
 		if to.Service != nil {
-			// By address, as the API server goes, so that it works without DNS.
-			service, err := cluster.Into[corev1.Service](ctx, r.client.Request(http.MethodGet, "/api/v1").Namespace(to.Service.Namespace).Resource("services").Name(to.Service.Name))
-			if err != nil {
+			var err error
+			if service, err = serviceOf(ctx, r.client, to.Service); err != nil {
 				return fmt.Errorf("finding the Service of %s: %w; try `whdev doctor %s`", webhook.Name, err, c.Name)
 			}
-			if net.ParseIP(service.Spec.ClusterIP) != nil {
-				upstream.Address = net.JoinHostPort(service.Spec.ClusterIP, strconv.Itoa(int(manifests.ServicePort(to.Service))))
-			}
 		}
-		upstreams[r.endpoint.pathOf(HookOf(c, &webhook))] = upstream
+		upstreams[r.endpoint.pathOf(HookOf(c, &webhook))] = upstreamOf(to, service)
 	}
 	if reflect.DeepEqual(upstreams, r.upstreams) {
 		return nil
 	}
-	if err := r.router.Upstreams(ctx, upstreams); err != nil {
+	if err := r.router.Configure(ctx, func(config *wire.Config) { config.Upstreams = upstreams }); err != nil {
 		return &StoppedError{fmt.Sprintf("cannot tap %s: %v; try `whdev doctor %s`", c, err, c.Name)}
 	}
 	r.upstreams = upstreams

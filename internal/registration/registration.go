@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -28,8 +29,8 @@ import (
 // Router is told where calls should go before the API server sends any.
 type Router struct {
 	Hooks func(map[string]proxy.Hook)
-	// Upstreams fails unless the relay reaches every one.
-	Upstreams func(context.Context, map[string]wire.Upstream) error
+	// Configure fails unless the route reaches the servers that it is to pass calls on to.
+	Configure func(ctx context.Context, change func(*wire.Config)) error
 }
 
 // Registration is what one run has in a cluster under one tag. Apart from
@@ -48,6 +49,7 @@ type Registration struct {
 	kinds     []string
 	hooks     map[string]proxy.Hook
 	upstreams map[string]wire.Upstream
+	splits    map[string]wire.Split
 	// excluded holds the webhooks that carry the run's exclusion, by their hook's path.
 	excluded map[string]bool
 
@@ -60,7 +62,7 @@ func Begin(ctx context.Context, client *cluster.Client, tag string, record runs.
 	r := &Registration{
 		client: client, clients: []*cluster.Client{client}, record: record, endpoint: endpoint, router: router,
 		wanted: wanted, plan: wanted.Plan(tag), kinds: wanted.kinds(),
-		hooks: map[string]proxy.Hook{}, excluded: map[string]bool{}, written: map[undo.Ref]string{},
+		hooks: map[string]proxy.Hook{}, excluded: map[string]bool{}, written: map[undo.Ref]string{}, splits: map[string]wire.Split{},
 	}
 	r.record.Scope = wanted.Scope
 	// A load balancer may give each connection another API server.
@@ -111,7 +113,7 @@ func (r *Registration) Register(ctx context.Context) error {
 	copies := make([]manifests.Configuration, len(r.wanted.Copies))
 	for i, c := range r.wanted.Copies {
 		copies[i] = r.wanted.copyOf(c, r.endpoint, false)
-		copies[i].ObjectMeta = r.anchor.Meta(runs.CopyName(c.Name, r.plan.Tag))
+		copies[i].ObjectMeta = r.anchor.Meta(undo.CopyName(c.Name, r.plan.Tag))
 		r.route(&c, false)
 	}
 	if err := each(copies, func(c manifests.Configuration) error { return r.put(ctx, c) }); err != nil {
@@ -140,7 +142,7 @@ func (w Wanted) copyOf(c manifests.Configuration, endpoint Endpoint, tap bool) m
 		if w.Timeout != 0 && !tap {
 			webhook.TimeoutSeconds = &w.Timeout
 		}
-		made.Webhooks = append(made.Webhooks, webhook)
+		made.Webhooks = append(made.Webhooks, w.Scope.Narrow(webhook)...)
 	}
 	return made
 }
@@ -184,7 +186,7 @@ func (r *Registration) put(ctx context.Context, c manifests.Configuration) error
 func (w Wanted) Validate(ctx context.Context, client *cluster.Client) error {
 	return each(w.Copies, func(c manifests.Configuration) error {
 		trial := w.copyOf(c, Endpoint{URL: "https://localhost", Prefix: "/"}, false)
-		trial.Name = runs.CopyName(c.Name, "trial")
+		trial.Name = undo.CopyName(c.Name, "trial")
 		_, err := cluster.Send(ctx, client.Request(http.MethodPost, ref(c.Kind, "").Path()).Param("dryRun", metav1.DryRunAll), &trial)
 		if err != nil {
 			return fmt.Errorf("%s: the API server refuses %s: %s", c.Source, &c, strings.ReplaceAll(err.Error(), trial.Name, c.Name))
@@ -205,13 +207,12 @@ func (r *Registration) CanBecome(wanted Wanted) bool {
 // Update changes the registration in place, and proves it again.
 func (r *Registration) Update(ctx context.Context, wanted Wanted) error {
 	was, next := r.wanted.Plan(r.plan.Tag), wanted.Plan(r.plan.Tag)
-	plan := r.plan
-	plan.Configurations, plan.CRDs = union(plan.Configurations, next.Configurations), union(plan.CRDs, next.CRDs)
+	plan := r.plan.With(next)
 	r.record.Scope = wanted.Scope
 	if err := r.anchor.Update(ctx, r.record, plan); err != nil {
 		return err
 	}
-	r.plan, r.wanted, r.kinds = plan, wanted, union(r.kinds, wanted.kinds())
+	r.plan, r.wanted, r.kinds = plan, wanted, append(r.kinds, without(wanted.kinds(), r.kinds)...)
 	dropped := undo.Plan{Tag: plan.Tag, CRDs: without(was.CRDs, next.CRDs), Configurations: without(was.Configurations, append(next.Configurations, r.probes()...))}
 	if err := dropped.Revert(ctx, r.client.API); err != nil {
 		return err
@@ -229,8 +230,6 @@ func without[T comparable](all, unwanted []T) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return slices.Contains(unwanted, item) })
 }
 
-func union[T comparable](a, b []T) []T { return slices.Concat(a, without(b, a)) }
-
 func (r *Registration) probes() (refs []undo.Ref) {
 	for _, kind := range r.kinds {
 		refs = append(refs, ref(kind, r.anchor.Name()))
@@ -246,13 +245,16 @@ func (r *Registration) Withdraw(ctx context.Context, linked bool) error {
 	if err := first.Revert(ctx, r.client.API); err != nil {
 		return err
 	}
-	if err := (undo.Plan{Configurations: r.probes()}).Revert(ctx, r.client.API); err != nil || !linked {
+	if err := (undo.Plan{Tag: r.plan.Tag, Configurations: r.probes()}).Revert(ctx, r.client.API); err != nil || !linked {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	// The deletions stand whether or not this sees them.
-	_ = r.probe.await(ctx, r.clients, r.kinds, func(arrived int, _ error) bool { return arrived == 0 })
+	_ = r.probe.await(ctx, r.clients, r.kinds, func(arrived int, err error) bool {
+		answered := err == nil || errors.As(err, new(*apierrors.StatusError))
+		return arrived == 0 && answered
+	})
 	return nil
 }
 

@@ -72,6 +72,24 @@ func (r *Registration) Edits(ctx context.Context) <-chan struct{} {
 type revertedError struct {
 	what   string
 	object metav1.ObjectMeta
+	// applied says that a server-side apply, such as an upgrade's, has replaced the edit.
+	applied bool
+}
+
+// AppliedError reports that a server-side apply has replaced the run's edit to
+// a CRD. The run can be rebuilt on what was applied.
+type AppliedError struct{ what, manager string }
+
+func (e *AppliedError) Error() string {
+	return fmt.Sprintf("field manager %q has applied %s", e.manager, e.what)
+}
+
+// Repeated is the error for a run that it keeps happening to.
+func (e *AppliedError) Repeated() error { return doesNotFight(e.what, e.manager) }
+
+func doesNotFight(what, manager string) error {
+	return &StoppedError{fmt.Sprintf("whdev's edit to %s is gone: field manager %q rewrote it, and whdev does not fight; "+
+		"have that tool ignore the edit, or use --sandbox", what, manager)}
 }
 
 func (e *revertedError) Error() string { return "whdev's edit to " + e.what + " is gone" }
@@ -99,8 +117,11 @@ func (r *Registration) Tend(ctx context.Context) error {
 			if err := r.missing(ctx); err != nil {
 				return err
 			}
-			return &StoppedError{fmt.Sprintf("%v: field manager %q rewrote it, and whdev does not fight; pause that tool's sync of the object, and start again",
-				reverted, cluster.LastWriter(reverted.object, undo.FieldManager))}
+			manager := cluster.LastWriter(reverted.object, undo.FieldManager)
+			if reverted.applied {
+				return &AppliedError{reverted.what, manager}
+			}
+			return doesNotFight(reverted.what, manager)
 		}
 		if IsFinal(err) {
 			return err
@@ -116,7 +137,7 @@ func (r *Registration) missing(ctx context.Context) error {
 			continue
 		}
 		all := ref(kind, "")
-		list, err := cluster.ListMetadata(ctx, r.client.Request(http.MethodGet, all.Path()).Param("labelSelector", runs.TagLabel+"="+r.plan.Tag))
+		list, err := cluster.ListMetadata(ctx, r.client.Request(http.MethodGet, all.Path()).Param("labelSelector", undo.TagLabel+"="+r.plan.Tag))
 		if err != nil {
 			return nil //nolint:nilerr // the next look will tell
 		}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/whdev/whdev/internal/cluster"
 	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/runs"
 	"github.com/whdev/whdev/internal/scope"
 	"github.com/whdev/whdev/internal/undo"
 	"github.com/whdev/whdev/proxy"
@@ -54,6 +53,10 @@ type Conversion struct {
 	// Path is the converter's on the local webhook.
 	Path           string
 	ReviewVersions []string
+	// Namespaces are those whose objects the run converts. Nil means all objects.
+	Namespaces []string
+	// Serve are the versions to serve while the run lasts, if the CRD does not.
+	Serve []string
 }
 
 // Configurations returns the copies and the intercepted webhooks, as the user knows them.
@@ -96,7 +99,7 @@ func (w Wanted) Plan(tag string) undo.Plan {
 		plan.Configurations = append(plan.Configurations, ref(kind, plan.AnchorName()))
 	}
 	for _, c := range w.Copies {
-		plan.Configurations = append(plan.Configurations, ref(c.Kind, runs.CopyName(c.Name, tag)))
+		plan.Configurations = append(plan.Configurations, ref(c.Kind, undo.CopyName(c.Name, tag)))
 	}
 	for _, i := range w.Intercepts {
 		plan.Intercepts = append(plan.Intercepts, i.undo(tag))
@@ -108,34 +111,46 @@ func (w Wanted) Plan(tag string) undo.Plan {
 }
 
 func (i Intercept) undo(tag string) undo.Intercept {
-	return undo.Intercept{Original: i.Original.Ref(), Twin: runs.CopyName(i.Original.Name, tag)}
+	return undo.Intercept{Original: i.Original.Ref(), Twin: undo.CopyName(i.Original.Name, tag)}
 }
 
-// Needs says which optional parts a run has, before anything is known of the cluster.
-type Needs struct{ Intercepts, Taps, Conversions, InstallsCRDs bool }
+// Needs says which optional parts a run has.
+type Needs struct {
+	// Intercepts is also true for a tap.
+	Intercepts bool
+	// Converted and Installed name CRDs.
+	Converted, Installed []string
+	// TappedIn and ConvertedIn are the namespaces of the installed Services that
+	// calls are passed on to. The empty name stands for one that is not known.
+	TappedIn, ConvertedIn []string
+}
 
 // Rights are what registering needs.
 func (n Needs) Rights() []cluster.Right {
-	verbs := []string{"create", "delete", "get", "list", "patch"}
+	verbs, get := []string{"create", "delete", "get", "list", "patch"}, []string{"get"}
 	rights := []cluster.Right{{Group: rbacv1.GroupName, Resource: "clusterroles", Verbs: append(slices.Clone(verbs), "watch")}}
-	if n.Intercepts || n.Taps {
+	if n.Intercepts {
 		verbs = append(verbs, "watch")
 	}
 	for _, kind := range manifests.Kinds() {
 		rights = append(rights, cluster.Right{Group: admissionv1.GroupName, Resource: ref(kind, "").Resource, Verbs: verbs})
 	}
-	var onCRDs []string
-	if n.Conversions {
-		onCRDs = []string{"get", "patch", "watch"}
+	onCRDs := func(names []string, verbs ...string) cluster.Right {
+		return cluster.Right{Group: apiextensionsv1.GroupName, Resource: "customresourcedefinitions", Names: names, Verbs: verbs}
 	}
-	if n.InstallsCRDs {
-		onCRDs = slices.Compact(append([]string{"create", "get"}, onCRDs...))
+	if len(n.Converted) > 0 {
+		rights = append(rights, onCRDs(n.Converted, "get", "patch", "watch"))
 	}
-	if onCRDs != nil {
-		rights = append(rights, cluster.Right{Group: apiextensionsv1.GroupName, Resource: "customresourcedefinitions", Verbs: onCRDs})
+	if len(n.Installed) > 0 {
+		release := onCRDs(n.Installed, "get", "patch")
+		release.Optional = []string{"patch"}
+		rights = append(rights, onCRDs(nil, "create"), release)
 	}
-	if n.Taps {
-		rights = append(rights, cluster.Right{Resource: "services", Verbs: []string{"get"}})
+	for _, namespace := range n.TappedIn {
+		rights = append(rights, cluster.Right{Resource: "services", Namespace: namespace, Verbs: get})
+	}
+	for _, namespace := range n.ConvertedIn {
+		rights = append(rights, cluster.Right{Resource: "services", Namespace: namespace, Verbs: get, Optional: get})
 	}
 	return rights
 }

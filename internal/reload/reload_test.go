@@ -61,6 +61,7 @@ func TestWhatCountsAsASave(t *testing.T) {
 		{"mkdir gen/deploy; echo 1 >gen/deploy/hooks.yaml", "gen/deploy/hooks.yaml"},
 		{"rm -r gen/deploy", "gen/deploy/hooks.yaml"},
 		{"mkdir gen/deploy; sleep 0.1; echo 2 >gen/deploy/hooks.yaml", "gen/deploy/hooks.yaml"},
+		{"dd of=disk.img bs=1 count=0 seek=30G; mkfifo old/.gitignore old/pipe.yaml; sleep 0.1; echo 3 >old/deep/n.go", "old/deep/n.go"},
 		{"rm -r old", "old/deep/n.go"},
 	} {
 		// The marker comes last, so whatever else counts has come by then.

@@ -3,7 +3,6 @@ package reload
 import (
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/whdev/whdev/proxy"
 )
@@ -19,29 +18,16 @@ func CheckFree(ctx context.Context, target *proxy.Target) error {
 // Serve builds and runs a webhook until stop. It restarts it at once after a
 // crash, and does not reload it.
 func Serve(ctx context.Context, options Options, env []string) (s *Supervisor, stop func(), err error) {
-	if err := CheckFree(ctx, options.Proxy.Target); err != nil {
-		return nil, nil, err
-	}
-	if options.Dir, err = os.MkdirTemp("", "whdev-build-"); err != nil {
-		return nil, nil, err
-	}
 	s = New(options)
 	s.eager = true
 	if err = s.Build(ctx); err == nil {
 		err = s.Start(ctx, env)
 	}
-	halt := s.Stop
-	if err == nil {
-		halt = s.KeepInBackground(ctx, &Watcher{})
-	}
-	stop = func() {
-		halt()
-		_ = os.RemoveAll(options.Dir) // it is a temporary folder
-	}
 	if err != nil {
-		stop()
+		s.Stop()
+		return nil, nil, err
 	}
-	return s, stop, err
+	return s, s.KeepInBackground(ctx, &Watcher{}), nil
 }
 
 // KeepInBackground reloads on each save and restarts after each crash, until

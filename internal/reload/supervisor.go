@@ -51,6 +51,8 @@ type Options struct {
 	Tree func(id int, running bool)
 	// Reloaded is called when new code serves.
 	Reloaded func()
+	// Ended, if it is set, is told how a process ended by itself, and what it had last printed.
+	Ended func(how string, lines []string)
 }
 
 // Supervisor runs one webhook. Build, Start and KeepInBackground are called in
@@ -221,16 +223,25 @@ func (s *Supervisor) collect() string {
 			Because("%s", words.Cut(lines[at], 300)).Try("pass that folder as --cert-dir, or have the webhook read $WHDEV_CERT_DIR"))
 	}
 	if trace, ok := findings.ParseTrace(lines[max(0, len(lines)-100):]); ok {
-		return how + ", after " + trace.String()
+		how += ", after " + trace.String()
+	}
+	if s.Ended != nil {
+		s.Ended(how, lines)
 	}
 	return how
 }
 
 // Stop ends the process.
 func (s *Supervisor) Stop() {
-	if s.tree != nil {
+	if s.tree == nil {
+		return
+	}
+	s.Proxy.Target.Forget()
+	select {
+	case <-s.tree.Exited():
+		s.collect()
+	default:
 		s.stopping.Store(time.Now().UnixNano())
-		s.Proxy.Target.Forget()
 		_ = s.end(s.tree, stopGrace) // it was asked to end
 		s.tree = nil
 	}

@@ -26,6 +26,8 @@ const (
 	settle, maxSettle = 25 * time.Millisecond, time.Second
 	// A file over maxHashed is compared by size and time.
 	maxHashed = 2 << 20
+	// A file is binary if its first sniffed bytes have a NUL.
+	sniffed = 512
 )
 
 // Watcher reports files whose content has changed. The zero Watcher reports none.
@@ -195,12 +197,13 @@ func (w *Watcher) fingerprint(path string) (uint64, bool) {
 		return 0, false
 	}
 	defer func() { _ = file.Close() }()
-	data := make([]byte, info.Size())
-	if info.Size() > maxHashed {
-		data = make([]byte, 512)
+	length := info.Size()
+	if length > maxHashed {
+		length = sniffed
 	}
+	data := make([]byte, length)
 	n, _ := file.ReadAt(data, 0) // a file that shrinks meanwhile has another event coming
-	if bytes.IndexByte(data[:min(n, 512)], 0) >= 0 && !w.named[path] {
+	if bytes.IndexByte(data[:min(n, sniffed)], 0) >= 0 && !w.named[path] {
 		return 0, false
 	}
 	if info.Size() > maxHashed {

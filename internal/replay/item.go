@@ -162,8 +162,7 @@ func Export(ctx context.Context, call *records.Call, format string, target *prox
 	case "review":
 		return records.Indent(records.Line(jsondoc.Parse(request.Envelope()))), nil
 	case "curl":
-		target.Listening(ctx) // which learns its scheme, if it runs
-		command := []string{"curl", "-sS", "-H", "Content-Type: application/json", "--data-binary", "@-", target.Speaks() + "://" + target.Address() + target.Prefix + call.Path}
+		command := []string{"curl", "-sS", "-H", "Content-Type: application/json", "--data-binary", "@-", target.Speaks(ctx) + "://" + target.Address() + target.Prefix + call.Path}
 		if target.Loopback() {
 			command = slices.Insert(command, 2, "-k")
 		}

@@ -22,10 +22,6 @@ import (
 )
 
 const (
-	managedByLabel = "app.kubernetes.io/managed-by"
-	// TagLabel says which registration of which run an object belongs to.
-	TagLabel = "whdev.dev/run"
-
 	recordAnnotation    = "whdev.dev/run"
 	heartbeatAnnotation = "whdev.dev/heartbeat"
 	stoppedAnnotation   = "whdev.dev/stopped-by"
@@ -61,18 +57,8 @@ func IDOf(tag string) string {
 	return id
 }
 
-// Labels mark an object as one of a registration's.
-func Labels(tag string) map[string]string {
-	return map[string]string{managedByLabel: "whdev", TagLabel: tag}
-}
-
 // TagOf returns the tag of an object that whdev made, and "" for any other.
-func TagOf(object metav1.ObjectMeta) string {
-	if object.Labels[managedByLabel] != "whdev" {
-		return ""
-	}
-	return object.Labels[TagLabel]
-}
+func TagOf(object metav1.ObjectMeta) string { return undo.TagIn(object.Labels) }
 
 // Anchor is the ClusterRole that owns a run's objects, holds its undo plan and
 // grants the relay the rights to carry that plan out.
@@ -87,7 +73,7 @@ func Create(ctx context.Context, client *cluster.Client, record Record, plan und
 	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
 	defer cancel()
 	role, err := client.RbacV1().ClusterRoles().Create(ctx, &rbacv1.ClusterRole{
-		ObjectMeta: metav1.ObjectMeta{Name: plan.AnchorName(), Labels: Labels(plan.Tag), Annotations: annotations(record, plan)},
+		ObjectMeta: metav1.ObjectMeta{Name: plan.AnchorName(), Labels: undo.Labels(plan.Tag), Annotations: annotations(record, plan)},
 		Rules:      rules(plan),
 	}, metav1.CreateOptions{})
 	if err != nil {
@@ -119,7 +105,7 @@ func rules(plan undo.Plan) []rbacv1.PolicyRule {
 	}
 	grant(rbacv1.GroupName, "clusterroles", plan.AnchorName(), "get", "delete")
 	for _, ref := range plan.Configurations {
-		grant(admissionv1.GroupName, ref.Resource, ref.Name, "delete")
+		grant(admissionv1.GroupName, ref.Resource, ref.Name, "get", "delete")
 	}
 	for _, intercept := range plan.Intercepts {
 		grant(admissionv1.GroupName, intercept.Original.Resource, intercept.Original.Name, "get", "patch")
@@ -136,7 +122,7 @@ func (a *Anchor) Name() string { return undo.NamePrefix + a.tag }
 
 // Meta is the metadata of an object that goes when the anchor does.
 func (a *Anchor) Meta(name string) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Name: name, Labels: Labels(a.tag), OwnerReferences: []metav1.OwnerReference{
+	return metav1.ObjectMeta{Name: name, Labels: undo.Labels(a.tag), OwnerReferences: []metav1.OwnerReference{
 		{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole", Name: a.Name(), UID: a.uid},
 	}}
 }

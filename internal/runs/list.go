@@ -1,6 +1,7 @@
 package runs
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -29,9 +30,8 @@ type Run struct {
 	Age   time.Duration
 	Alive bool
 
-	plan undo.Plan
-	// unreadable says why the plan cannot be carried out.
-	unreadable error
+	// traces is what the run's objects and edits themselves say must be undone.
+	traces undo.Plan
 }
 
 // ID is the run's.
@@ -42,6 +42,8 @@ type Survey struct {
 	Runs []Run
 	// Configurations are all of the cluster's, whdev's and others'.
 	Configurations []manifests.Configuration
+	// CRDs are there in a survey WithCRDs.
+	CRDs []metav1.PartialObjectMetadata
 }
 
 // Depth says how far a survey looks for edits whose anchor is gone.
@@ -58,49 +60,57 @@ const (
 func Take(ctx context.Context, client *cluster.Client, local state.Dir, depth Depth) (Survey, error) {
 	var survey Survey
 	var now time.Time
-	anchors, crds := &metav1.PartialObjectMetadataList{}, &metav1.PartialObjectMetadataList{}
+	var anchors *metav1.PartialObjectMetadataList
 	var reads errgroup.Group
 	reads.Go(func() (err error) { now, err = client.Now(ctx); return err })
 	reads.Go(func() (err error) { survey.Configurations, err = manifests.Installed(ctx, client); return err })
 	reads.Go(func() (err error) {
-		anchors, err = cluster.ListMetadata(ctx, client.Request(http.MethodGet, undo.AnchorsPath).Param("labelSelector", managedByLabel+"=whdev"))
+		anchors, err = cluster.ListMetadata(ctx, client.Request(http.MethodGet, undo.AnchorsPath).Param("labelSelector", undo.ManagedByLabel+"=whdev"))
 		return err
 	})
 	if depth == WithCRDs {
-		reads.Go(func() error {
-			found, err := cluster.ListMetadata(ctx, client.Request(http.MethodGet, undo.CRDsPath))
-			if err == nil {
-				crds = found
-			} else if !apierrors.IsForbidden(err) { // a user who never edits CRDs needs no right to them
-				return err
-			}
-			return nil
-		})
+		reads.Go(func() (err error) { survey.CRDs, err = ListCRDs(ctx, client); return err })
 	}
 	if err := reads.Wait(); err != nil {
 		return Survey{}, fmt.Errorf("looking for whdev's runs: %w", err)
 	}
-	orphans := traces(survey.Configurations, crds.Items)
+	orphans := traces(survey.Configurations, survey.CRDs)
 	for _, anchor := range anchors.Items {
-		if tag := TagOf(anchor.ObjectMeta); anchor.Name == undo.NamePrefix+tag {
-			survey.Runs = append(survey.Runs, fromAnchor(anchor.ObjectMeta, now, local))
-			delete(orphans, tag)
+		tag := TagOf(anchor.ObjectMeta)
+		if tag == "" || anchor.Name != undo.NamePrefix+tag {
+			continue
 		}
+		run := fromAnchor(anchor.ObjectMeta, now, local)
+		run.traces = *cmp.Or(orphans[tag], &undo.Plan{})
+		survey.Runs = append(survey.Runs, run)
+		delete(orphans, tag)
 	}
 	for _, tag := range slices.Sorted(maps.Keys(orphans)) {
 		// The run may have started between the lists.
 		if _, err := undo.Load(ctx, client.API, tag); undo.HasCode(err, http.StatusNotFound) {
-			survey.Runs = append(survey.Runs, Run{Tag: tag, plan: *orphans[tag]})
+			survey.Runs = append(survey.Runs, Run{Tag: tag, traces: *orphans[tag]})
 		}
 	}
 	slices.SortStableFunc(survey.Runs, func(a, b Run) int { return a.Started.Compare(b.Started) })
 	return survey, nil
 }
 
+// ListCRDs returns the metadata of all CRDs, or of none for a user who may not
+// list them: one who never edits CRDs needs no such permission.
+func ListCRDs(ctx context.Context, client *cluster.Client) ([]metav1.PartialObjectMetadata, error) {
+	list, err := cluster.ListMetadata(ctx, client.Request(http.MethodGet, undo.CRDsPath))
+	if apierrors.IsForbidden(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
 func fromAnchor(anchor metav1.ObjectMeta, now time.Time, local state.Dir) Run {
 	run := Run{Tag: TagOf(anchor), Started: anchor.CreationTimestamp.Time, Age: max(0, now.Sub(anchor.CreationTimestamp.Time))}
 	_ = json.Unmarshal([]byte(anchor.Annotations[recordAnnotation]), &run.Record) // a run is removable without it
-	run.plan, run.unreadable = undo.Parse(anchor.Annotations[undo.PlanAnnotation])
 	beat := run.Started
 	for _, entry := range anchor.ManagedFields {
 		if entry.Manager == heartbeatManager && entry.Time != nil {
@@ -129,10 +139,8 @@ func traces(configurations []manifests.Configuration, crds []metav1.PartialObjec
 	}
 	for _, c := range configurations {
 		if tag := TagOf(c.ObjectMeta); tag != "" {
-			if part, err := undo.Parse(c.Annotations[undo.PlanAnnotation]); err == nil {
-				intercepts(tag, part.Intercepts...)
-			} else if !slices.Contains(c.Finalizers, undo.TwinFinalizer) {
-				of(tag).Configurations = append(of(tag).Configurations, c.Ref())
+			if part := traceOf(c, tag); len(part.Intercepts)+len(part.Configurations) > 0 {
+				*of(tag) = of(tag).With(part)
 			}
 			continue
 		}
@@ -143,8 +151,8 @@ func traces(configurations []manifests.Configuration, crds []metav1.PartialObjec
 			}
 		}
 		for _, claim := range claims {
-			if tag, ok := strings.CutPrefix(claim, undo.ClaimPrefix); ok {
-				intercepts(tag, undo.Intercept{Original: c.Ref(), Twin: CopyName(c.Name, tag)})
+			if tag, ok := strings.CutPrefix(claim, undo.ClaimPrefix); ok && undo.IsTag(tag) {
+				intercepts(tag, undo.Intercept{Original: c.Ref(), Twin: undo.CopyName(c.Name, tag)})
 			}
 		}
 	}
@@ -156,30 +164,43 @@ func traces(configurations []manifests.Configuration, crds []metav1.PartialObjec
 	return plans
 }
 
-const copyMark = "--whdev-"
-
-// IsCopy tells a copy or a twin from a probe.
-func IsCopy(name string) bool { return strings.Contains(name, copyMark) }
-
-// CopyName sorts right after the original, which keeps the order of mutations.
-func CopyName(original, tag string) string {
-	suffix := copyMark + tag
-	return strings.TrimRight(original[:min(len(original), 253-len(suffix))], ".") + suffix
+// traceOf is the step that removes a configuration with a run's labels, if it has that run's name too.
+func traceOf(c manifests.Configuration, tag string) undo.Plan {
+	trace := undo.Plan{Tag: tag, Configurations: []undo.Ref{c.Ref()}}
+	if slices.Contains(c.Finalizers, undo.TwinFinalizer) {
+		intercept := undo.Intercept{Original: c.Ref(), Twin: c.Name}
+		intercept.Original.Name = strings.TrimSuffix(c.Name, undo.CopyName("", tag))
+		// A long name is cut in the twin's, and whole in its annotation.
+		if part, err := undo.Parse(c.Annotations[undo.PlanAnnotation]); err == nil && len(part.Intercepts) == 1 {
+			if whole := part.Intercepts[0].Original.Name; undo.CopyName(whole, tag) == c.Name {
+				intercept.Original.Name = whole
+			}
+		}
+		trace = undo.Plan{Tag: tag, Intercepts: []undo.Intercept{intercept}}
+	}
+	trace, _ = trace.Own()
+	return trace
 }
 
-// Remove undoes a run. If it is alive, its "whdev up" ends and names by.
-func (r Run) Remove(ctx context.Context, client *cluster.Client, by string) error {
-	if r.unreadable != nil {
-		return fmt.Errorf("removing run %s: %w", r.ID(), r.unreadable)
+// Remove undoes a run. If it is alive, its "whdev up" ends and names by. It
+// returns what the run's plan names without owning it, which stays.
+func (r Run) Remove(ctx context.Context, client *cluster.Client, by string) (foreign []string, err error) {
+	plan, err := undo.Load(ctx, client.API, r.Tag)
+	if undo.HasCode(err, http.StatusNotFound) {
+		plan, err = undo.Plan{Tag: r.Tag}, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("removing run %s: %w", r.ID(), err)
 	}
 	if r.Alive {
-		_, err := patchAnchor(ctx, client, r.plan.AnchorName(), undo.FieldManager, map[string]string{stoppedAnnotation: by}, nil)
+		_, err := patchAnchor(ctx, client, plan.AnchorName(), undo.FieldManager, map[string]string{stoppedAnnotation: by}, nil)
 		if err != nil && !apierrors.IsNotFound(err) {
-			return err
+			return nil, err
 		}
 	}
-	if err := r.plan.Execute(ctx, client.API); err != nil {
-		return fmt.Errorf("removing run %s: %w", r.ID(), err)
+	_, foreign = plan.Own()
+	if err := plan.With(r.traces).Execute(ctx, client.API); err != nil {
+		return nil, fmt.Errorf("removing run %s: %w", r.ID(), err)
 	}
-	return nil
+	return foreign, nil
 }

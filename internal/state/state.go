@@ -49,6 +49,11 @@ func (d Dir) Runs() string { return filepath.Join(string(d), "runs") }
 // Run is the folder of one run.
 func (d Dir) Run(id string) string { return filepath.Join(d.Runs(), id) }
 
+// CommandKubeconfig is the file that a run gives its command. It has credentials, and goes with the run.
+func (d Dir) CommandKubeconfig(id string) string {
+	return filepath.Join(d.Run(id), "command.kubeconfig")
+}
+
 // NewRunID returns six random characters that are valid in any object's name.
 // The first is a letter, so that the id is never taken for a call's number.
 func NewRunID() string {

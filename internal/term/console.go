@@ -8,6 +8,7 @@ import (
 
 	"github.com/whdev/whdev/internal/backlog"
 	"github.com/whdev/whdev/internal/findings"
+	"github.com/whdev/whdev/internal/panics"
 	"github.com/whdev/whdev/internal/records"
 	"github.com/whdev/whdev/internal/words"
 )
@@ -67,7 +68,9 @@ func (c *Console) Close() {
 
 func (c *Console) show(batch []func(), dropped int) {
 	for _, write := range batch {
-		write()
+		if err := panics.Catch(write); err != nil {
+			c.notice("warning", "a line is not shown: "+err.Error())
+		}
 	}
 	c.bursts.report(&c.data, time.Now())
 	c.flush()

@@ -79,6 +79,7 @@ func (a API) do(ctx context.Context, method, path string, body []byte) ([]byte, 
 	if err != nil {
 		return nil, err
 	}
+	request.Header.Set("Content-Type", "application/json")
 	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", "application/json-patch+json")
 		request.URL.RawQuery = "fieldManager=" + FieldManager
@@ -97,11 +98,12 @@ func (a API) do(ctx context.Context, method, path string, body []byte) ([]byte, 
 	return nil, &StatusError{response.StatusCode, status.Message}
 }
 
-func (a API) delete(ctx context.Context, path string) error {
-	if _, err := a.do(ctx, http.MethodDelete, path, nil); err != nil && !HasCode(err, http.StatusNotFound) {
-		return fmt.Errorf("deleting %s: %w", path, err)
+func get[T any](ctx context.Context, api API, path string) (object T, err error) {
+	stored, err := api.do(ctx, http.MethodGet, path, nil)
+	if err == nil {
+		err = json.Unmarshal(stored, &object)
 	}
-	return nil
+	return object, err
 }
 
 // Op is one operation of a JSON patch.
@@ -126,9 +128,12 @@ func AnnotationPath(key string) string {
 }
 
 type metadata struct {
+	UID             string
 	ResourceVersion string
+	Labels          map[string]string
 	Annotations     map[string]string
 	Finalizers      []string
+	ManagedFields   []ManagedFields
 }
 
 // Edit reads the object at path, asks change for a patch, and applies it only
@@ -172,7 +177,6 @@ func editOnce[T any](ctx context.Context, api API, path string, change func(*T) 
 }
 
 func (a API) changedSince(ctx context.Context, path, version string) bool {
-	stored, err := a.do(ctx, http.MethodGet, path, nil)
-	var head struct{ Metadata metadata }
-	return err == nil && json.Unmarshal(stored, &head) == nil && head.Metadata.ResourceVersion != version
+	head, err := get[struct{ Metadata metadata }](ctx, a, path)
+	return err == nil && head.Metadata.ResourceVersion != version
 }

@@ -2,11 +2,13 @@ package undo
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
 )
 
 // RedirectAnnotation holds a Redirect on the CRD that it describes.
@@ -23,6 +25,10 @@ type Redirect struct {
 	Ours ClientConfig `json:"ours"`
 	// Annotations asked an injector to overwrite the caBundle, and are set aside.
 	Annotations map[string]string `json:"annotations,omitempty"`
+	// Served are the versions that only the run's converter makes usable, and that it serves meanwhile.
+	Served []string `json:"served,omitempty"`
+	// Managers had the fields that the run changed, and get them back.
+	Managers []ManagedFields `json:"managers,omitempty"`
 }
 
 // Conversion is a CRD's spec.conversion.
@@ -57,10 +63,33 @@ func (c ClientConfig) SameTarget(other ClientConfig) bool {
 	return reflect.DeepEqual(c.URL, other.URL) && reflect.DeepEqual(c.Service, other.Service)
 }
 
+func (c ClientConfig) hasPathOf(other ClientConfig) bool {
+	return c.Service != nil && other.Service != nil && reflect.DeepEqual(c.Service.Path, other.Service.Path)
+}
+
 // CRD is what redirecting reads of a CustomResourceDefinition.
 type CRD struct {
 	Metadata metadata
-	Spec     struct{ Conversion Conversion }
+	Spec     struct {
+		Conversion Conversion
+		Versions   []struct {
+			Name            string
+			Served, Storage bool
+		}
+	}
+}
+
+// Serve returns the operations that serve the named versions or stop that,
+// and the versions that they change. The storage version is never withdrawn.
+func (c *CRD) Serve(names []string, served bool) (ops []Op, changed []string) {
+	for i, version := range c.Spec.Versions {
+		wanted := served || version.Storage
+		if slices.Contains(names, version.Name) && version.Served != wanted {
+			ops = append(ops, Set(fmt.Sprintf("/spec/versions/%d/served", i), wanted))
+			changed = append(changed, version.Name)
+		}
+	}
+	return ops, changed
 }
 
 // ParseRedirect reads a stored Redirect.
@@ -69,11 +98,19 @@ func ParseRedirect(stored string) (Redirect, error) {
 	if err := json.Unmarshal([]byte(stored), &redirect); err != nil {
 		return Redirect{}, fmt.Errorf("the %s annotation is damaged: %w", RedirectAnnotation, err)
 	}
-	return redirect, checkVersion(redirect.Version)
+	if err := checkVersion(redirect.Version); err != nil {
+		return Redirect{}, err
+	}
+	if !IsTag(redirect.Tag) {
+		return Redirect{}, fmt.Errorf("the %s annotation is damaged: %q names no run", RedirectAnnotation, redirect.Tag)
+	}
+	return redirect, nil
 }
 
+// restoreCRD takes two writes: one puts the spec back, and one hands its fields
+// back. The annotation goes with the second, so that either can be done again.
 func restoreCRD(ctx context.Context, api API, name, tag string) error {
-	restore := func(keepBundle bool) error {
+	edit := func(change func(Redirect, *CRD) []Op) error {
 		return Edit(ctx, api, CRDsPath+"/"+name, func(crd *CRD) ([]Op, error) {
 			stored, ok := crd.Metadata.Annotations[RedirectAnnotation]
 			if !ok {
@@ -83,28 +120,51 @@ func restoreCRD(ctx context.Context, api API, name, tag string) error {
 			if err != nil || redirect.Tag != tag {
 				return nil, err
 			}
-			conversion := redirect.reverse(crd.Spec.Conversion)
-			if !keepBundle && conversion.Webhook != nil {
-				conversion.Webhook.ClientConfig.CABundle = nil
-			}
-			ops := []Op{Set("/spec/conversion", conversion), Remove(AnnotationPath(RedirectAnnotation))}
-			for key, value := range redirect.Annotations {
-				if _, rewritten := crd.Metadata.Annotations[key]; !rewritten {
-					ops = append(ops, Set(AnnotationPath(key), value))
-				}
-			}
-			return ops, nil
+			return change(redirect, crd), nil
 		})
 	}
-	err := restore(true)
+	err := edit(Redirect.restoreSpec)
 	if HasCode(err, http.StatusUnprocessableEntity) {
-		// The original was a placeholder, which may not replace a valid bundle.
-		err = restore(false)
+		err = edit(Redirect.restoreSpecWithoutBundle)
+	}
+	if err == nil {
+		err = edit(Redirect.restoreManagers)
 	}
 	if err != nil && !HasCode(err, http.StatusNotFound) {
 		return fmt.Errorf("restoring the conversion of %s: %w", name, err)
 	}
 	return nil
+}
+
+func (r Redirect) restoreSpec(crd *CRD) (ops []Op) {
+	current := crd.Spec.Conversion
+	if current.Webhook != nil && current.Webhook.ClientConfig.SameTarget(r.Ours) {
+		ops, _ = crd.Serve(r.Served, false)
+	}
+	ops = append(ops, Set("/spec/conversion", r.reverse(current)))
+	for key, value := range r.Annotations {
+		if _, rewritten := crd.Metadata.Annotations[key]; !rewritten {
+			ops = append(ops, Set(AnnotationPath(key), value))
+		}
+	}
+	return ops
+}
+
+// restoreSpecWithoutBundle is for an original caBundle that was a placeholder,
+// which may not replace a valid one.
+func (r Redirect) restoreSpecWithoutBundle(crd *CRD) []Op {
+	if r.Original.Webhook != nil {
+		r.Original.Webhook.ClientConfig.CABundle = nil
+	}
+	return r.restoreSpec(crd)
+}
+
+func (r Redirect) restoreManagers(crd *CRD) []Op {
+	ops := []Op{Remove(AnnotationPath(RedirectAnnotation))}
+	if entries := crd.Metadata.ManagedFields; len(entries) > 0 {
+		ops = append(ops, setManagedFields(handOver(entries, r.formerManagers)))
+	}
+	return ops
 }
 
 // reverse takes back each part of the change that is still as the run left it.
@@ -122,6 +182,8 @@ func (r Redirect) reverse(current Conversion) Conversion {
 			return r.Original
 		}
 		now.URL, now.Service = was.URL, was.Service
+	} else if now.hasPathOf(r.Ours) { // a patch has set the Service's name alone
+		now.Service.Path = cmp.Or(was.Service, &Service{}).Path
 	}
 	if bytes.Equal(now.CABundle, r.Ours.CABundle) {
 		now.CABundle = was.CABundle

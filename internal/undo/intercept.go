@@ -55,13 +55,14 @@ func (i Intercept) end(ctx context.Context, api API, tag string) error {
 		return fmt.Errorf("removing the exclusion from %s: %w", i.Original.Name, err)
 	}
 	err = Edit(ctx, api, i.TwinRef().Path(), func(c *configuration) ([]Op, error) {
-		if at := slices.Index(c.Metadata.Finalizers, TwinFinalizer); at >= 0 {
-			return []Op{Remove(fmt.Sprintf("/metadata/finalizers/%d", at))}, nil
+		at := slices.Index(c.Metadata.Finalizers, TwinFinalizer)
+		if at < 0 || TagIn(c.Metadata.Labels) != tag {
+			return nil, nil
 		}
-		return nil, nil
+		return []Op{Remove(fmt.Sprintf("/metadata/finalizers/%d", at))}, nil
 	})
 	if err != nil && !HasCode(err, http.StatusNotFound) {
 		return fmt.Errorf("releasing %s: %w", i.Twin, err)
 	}
-	return api.delete(ctx, i.TwinRef().Path())
+	return api.deleteOwned(ctx, i.TwinRef().Path(), tag)
 }

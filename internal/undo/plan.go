@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 )
@@ -57,6 +58,9 @@ func (r Ref) Path() string {
 	return path + "/" + r.Name
 }
 
+// String names the configuration as kubectl does.
+func (r Ref) String() string { return r.Resource + "/" + r.Name }
+
 // AnchorName is the name of the ClusterRole that owns the run's objects.
 func (p Plan) AnchorName() string { return NamePrefix + p.Tag }
 
@@ -69,24 +73,76 @@ func Parse(stored string) (Plan, error) {
 	return plan, checkVersion(plan.Version)
 }
 
+// ErrLaterVersion reports a record that this whdev must leave alone.
+var ErrLaterVersion = errors.New("use a newer whdev")
+
 func checkVersion(version int) error {
-	if version != Version {
-		return fmt.Errorf("the undo record has version %d and this whdev reads version %d; use a newer whdev", version, Version)
+	switch {
+	case version > Version:
+		return fmt.Errorf("the undo record has version %d and this whdev reads version %d; %w", version, Version, ErrLaterVersion)
+	case version < Version:
+		return errors.New("the undo record is damaged: it has no version")
 	}
 	return nil
 }
 
-// Load reads the plan from the anchor with the given tag.
+type anchor struct {
+	Metadata metadata
+	Rules    []struct{ Resources, ResourceNames []string }
+}
+
+// Load reads the plan from the anchor with the given tag. Where that plan is
+// damaged or another run's, it makes one from the anchor's rules.
 func Load(ctx context.Context, api API, tag string) (Plan, error) {
-	stored, err := api.do(ctx, http.MethodGet, AnchorsPath+"/"+NamePrefix+tag, nil)
+	if !IsTag(tag) {
+		return Plan{}, fmt.Errorf("%q names no run of whdev", tag)
+	}
+	stored, err := get[anchor](ctx, api, AnchorsPath+"/"+NamePrefix+tag)
 	if err != nil {
 		return Plan{}, err
 	}
-	var anchor struct{ Metadata metadata }
-	if err := json.Unmarshal(stored, &anchor); err != nil {
+	plan, err := Parse(stored.Metadata.Annotations[PlanAnnotation])
+	if errors.Is(err, ErrLaterVersion) {
 		return Plan{}, err
 	}
-	return Parse(anchor.Metadata.Annotations[PlanAnnotation])
+	if err != nil || plan.Tag != tag {
+		return stored.planFromRules(tag), nil
+	}
+	return plan, nil
+}
+
+// planFromRules relies on the relay's permissions naming every object of the plan.
+func (a anchor) planFromRules(tag string) Plan {
+	plan := Plan{Version: Version, Tag: tag}
+	for _, rule := range a.Rules {
+		for _, resource := range rule.Resources {
+			for _, name := range rule.ResourceNames {
+				switch ref := (Ref{resource, name}); {
+				case resource == "customresourcedefinitions":
+					plan.CRDs = append(plan.CRDs, name)
+				case !ref.isConfiguration():
+				case ref.isNamedFor(tag):
+					plan.Configurations = append(plan.Configurations, ref)
+				default:
+					plan.Intercepts = append(plan.Intercepts, Intercept{ref, CopyName(name, tag)})
+				}
+			}
+		}
+	}
+	return plan
+}
+
+// With returns the plan with the steps of another added.
+func (p Plan) With(more Plan) Plan {
+	p.Intercepts = union(p.Intercepts, more.Intercepts)
+	p.Configurations = union(p.Configurations, more.Configurations)
+	p.CRDs = union(p.CRDs, more.CRDs)
+	return p
+}
+
+func union[T comparable](a, b []T) []T {
+	added := slices.DeleteFunc(slices.Clone(b), func(item T) bool { return slices.Contains(a, item) })
+	return slices.Concat(a, added)
 }
 
 // Carry does a step of the plan with the given tag, unless its anchor is gone.
@@ -106,16 +162,21 @@ func (p Plan) Execute(ctx context.Context, api API) error {
 	if err := p.Revert(ctx, api); err != nil {
 		return err
 	}
-	return api.delete(ctx, AnchorsPath+"/"+p.AnchorName())
+	return api.deleteOwned(ctx, AnchorsPath+"/"+p.AnchorName(), p.Tag)
 }
 
 // Revert takes the run out of the path of every request, and leaves its
-// anchor. CRDs come after configurations, which could block their edit.
+// anchor. CRDs come after configurations, which could block their edit. What
+// the plan names and is not the run's own stays as it is.
 func (p Plan) Revert(ctx context.Context, api API) error {
+	if !IsTag(p.Tag) {
+		return fmt.Errorf("%q names no run of whdev", p.Tag)
+	}
+	own, _ := p.Own()
 	return errors.Join(
-		each(p.Intercepts, func(i Intercept) error { return i.end(ctx, api, p.Tag) }),
-		each(p.Configurations, func(r Ref) error { return api.delete(ctx, r.Path()) }),
-		each(p.CRDs, func(name string) error { return restoreCRD(ctx, api, name, p.Tag) }),
+		each(own.Intercepts, func(i Intercept) error { return i.end(ctx, api, p.Tag) }),
+		each(own.Configurations, func(r Ref) error { return api.deleteOwned(ctx, r.Path(), p.Tag) }),
+		each(own.CRDs, func(name string) error { return restoreCRD(ctx, api, name, p.Tag) }),
 	)
 }
 

@@ -101,12 +101,19 @@ func webhookRows(wanted registration.Wanted) (rows [][2]string) {
 		}
 	}
 	for _, c := range wanted.Conversions {
-		rows = append(rows, [2]string{"conversion", fmt.Sprintf("%s at %s, for everyone", c.CRD, c.Path)})
+		rows = append(rows, [2]string{"conversion", fmt.Sprintf("%s at %s, for %s", c.CRD, c.Path, objectsOf(c))})
 	}
 	if len(rows) > maxListed+1 {
 		rows = append(rows[:maxListed], [2]string{"", fmt.Sprintf("and %d more", len(rows)-maxListed)})
 	}
 	return rows
+}
+
+func objectsOf(c registration.Conversion) string {
+	if c.Namespaces == nil {
+		return "everyone's objects"
+	}
+	return "objects in " + words.List(c.Namespaces)
 }
 
 func resourcesOf(w *manifests.Webhook) string {
@@ -131,11 +138,8 @@ func summary(wanted registration.Wanted) string {
 // nextStep is a harmless command that should cause a call.
 func (r *run) nextStep(s *session) string {
 	kubectl := []string{"kubectl"}
-	if r.Cluster.Kubeconfig != "" && !r.Sandbox {
-		kubectl = append(kubectl, "--kubeconfig", r.Cluster.Kubeconfig)
-	}
-	if r.Cluster.Context != "" {
-		kubectl = append(kubectl, "--context", r.Cluster.Context)
+	if !r.Sandbox {
+		kubectl = append(kubectl, r.Cluster.Flags()...)
 	}
 	if within := s.wanted.Scope; !within.HasNamespace(s.client.Namespace) && len(within.Namespaces) > 0 {
 		kubectl = append(kubectl, "-n", within.Namespaces[0])

@@ -4,18 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/whdev/whdev/internal/cluster"
 	"github.com/whdev/whdev/internal/manifests"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/runs"
 	"github.com/whdev/whdev/internal/scope"
-	"github.com/whdev/whdev/internal/undo"
 	"github.com/whdev/whdev/internal/words"
 )
 
@@ -51,12 +47,7 @@ func (d *decision) make(ctx context.Context) (registration.Wanted, error) {
 		return d.wanted, err
 	}
 	if installs {
-		created, err := registration.InstallCRDs(ctx, d.client, d.input.CRDs, d.run.Sandbox)
-		if len(created) > 0 && !d.run.Sandbox {
-			slices.Sort(created)
-			d.run.console.Say("installed %s, which will stay: %s", words.Count(len(created), "CRD"), words.List(created))
-		}
-		if err != nil {
+		if err := d.installCRDs(ctx); err != nil {
 			return d.wanted, err
 		}
 	}
@@ -80,7 +71,7 @@ func (d *decision) named(flag string, names []string) (found []manifests.Configu
 		}
 		known, before := []string{}, len(found)
 		for _, c := range d.others() {
-			if known = append(known, c.Name); name == c.Name || strings.EqualFold(name, c.String()) {
+			if known = append(known, c.Name); c.IsNamed(name) {
 				found = append(found, c)
 			}
 		}
@@ -147,67 +138,4 @@ func (d *decision) pick() ([]manifests.CRD, error) {
 
 func hasWebhook(c *manifests.Configuration, name string) bool {
 	return slices.ContainsFunc(c.Webhooks, func(w manifests.Webhook) bool { return w.Name == name })
-}
-
-func (d *decision) pickConversions(ctx context.Context, converted []manifests.CRD) error {
-	asked := map[string]bool{}
-	for _, name := range d.Intercept {
-		if name, isCRD := strings.CutPrefix(name, "crd/"); isCRD {
-			if asked[name] = true; !slices.ContainsFunc(converted, func(crd manifests.CRD) bool { return crd.Name == name }) {
-				converted = append(converted, manifests.CRD{})
-				converted[len(converted)-1].Name = name
-			}
-		}
-	}
-	var passedOver []string
-	for _, given := range converted {
-		objection, err := d.pickConversion(ctx, &given, asked[given.Name])
-		if err != nil {
-			return err
-		}
-		if objection != "" {
-			passedOver = append(passedOver, fmt.Sprintf("the conversions of %s stay as they are: %s", given.Name, objection))
-		}
-	}
-	if len(d.wanted.Configurations())+len(d.wanted.Conversions) == 0 {
-		return errors.New(strings.Join(append([]string{"there is nothing to register"}, passedOver...), "; "))
-	}
-	for _, remark := range passedOver {
-		d.run.warnOnce("%s", remark)
-	}
-	return nil
-}
-
-func (d *decision) pickConversion(ctx context.Context, given *manifests.CRD, asked bool) (objection string, err error) {
-	installed, err := cluster.Get[manifests.CRD](ctx, d.client, undo.CRDsPath+"/"+given.Name)
-	switch {
-	case apierrors.IsNotFound(err) && asked:
-		return "", fmt.Errorf("--intercept crd/%s: no such CRD is installed; give its full name, as in widgets.example.com", given.Name)
-	case apierrors.IsNotFound(err):
-		return "it is not installed; apply it, or pass --install-crds", nil
-	case err != nil:
-		return "", fmt.Errorf("reading the CRD %s: %w", given.Name, err)
-	}
-	holder := registration.Holder(installed.Annotations)
-	if _, err := undo.Load(ctx, d.client.API, holder); holder != "" && holder != "unknown" && undo.HasCode(err, http.StatusNotFound) {
-		if err := (undo.Plan{Tag: holder, CRDs: []string{given.Name}}).Revert(ctx, d.client.API); err != nil {
-			return "", err
-		}
-		return d.pickConversion(ctx, given, asked) // its holder was gone, and now its annotation is
-	}
-	conversion, ok := registration.ConversionOf(given, installed)
-	if holder == d.tag {
-		conversion, ok = registration.ConversionOf(given, registration.BeforeRedirect(installed))
-	} else if !asked || holder != "" {
-		objection = registration.Objection(ctx, d.client, installed, d.wanted.Scope)
-	}
-	switch {
-	case asked && objection != "":
-		return "", errors.New(objection)
-	case !ok:
-		return "", fmt.Errorf("--intercept crd/%s: it has no conversion webhook; pass -f with a version of the CRD that has", given.Name)
-	case objection == "":
-		d.wanted.Conversions = append(d.wanted.Conversions, conversion)
-	}
-	return objection, nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/gateway"
 	"github.com/whdev/whdev/internal/inspector"
 	"github.com/whdev/whdev/internal/intervene"
 	"github.com/whdev/whdev/internal/manifests"
@@ -37,6 +38,7 @@ type Options struct {
 
 	Command       []string
 	Build         string
+	Writes        gateway.Writes
 	Watch, Ignore []string
 
 	UI, Fault   string
@@ -70,6 +72,7 @@ func (o Options) Check() error {
 		{strings.ContainsAny(o.Advertise, "/@ "), fmt.Sprintf("--advertise %q: write a host or host:port, without a scheme", o.Advertise)},
 		{o.Timeout != 0 && (o.Timeout < time.Second || o.Timeout > 30*time.Second), "--timeout must be from 1s to 30s, the API server's own limit"},
 		{len(o.Command) == 0 && (o.Build != "" || len(o.Watch) > 0), "--build and --watch need the webhook's command: whdev up ... -- COMMAND"},
+		{len(o.Command) == 0 && o.Writes == gateway.DryRun, "--writes dry-run needs the webhook's command: whdev up ... -- COMMAND"},
 		{o.Relay.Port < 0 || o.Relay.Port > 65534 || o.Relay.Port > 0 && o.Relay.Port < 1024, "--relay-port must be from 1024 to 65534, since the relay is not root"},
 		{o.Relay.HostNetwork && (o.Relay.Port == tunnel.DefaultPort || o.Relay.Port == tunnel.DefaultPort-1), "on the node's network 10250 is the kubelet's; choose another --relay-port"},
 		{o.Relay.Prebuilt && o.Relay.Image == "", "--relay-prebuilt needs --relay-image"},

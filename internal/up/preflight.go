@@ -5,17 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/whdev/whdev/internal/cluster"
 	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/runs"
 )
 
@@ -32,23 +28,21 @@ type facts struct {
 // preflight asks everything at once, and changes nothing.
 func (r *run) preflight(ctx context.Context, client *cluster.Client, options Registered, input *manifests.Input) (facts, error) {
 	var f facts
-	var missing []cluster.Right
-	var userErr, rightsErr, catalogErr, surveyErr error
+	var rights, missing []cluster.Right
+	var userErr, clusterErr, rightsErr, catalogErr, surveyErr error
 	var all sync.WaitGroup
 	all.Go(func() {
 		user, err := client.WhoAmI(ctx)
 		f.user, userErr = user.Username, err
 	})
+	all.Go(func() { clusterErr = r.verifyCluster(ctx, client) })
 	all.Go(func() { f.catalog, catalogErr = client.Discover(ctx) })
 	all.Go(func() { f.survey, surveyErr = runs.Take(ctx, client, r.dir, runs.WithoutCRDs) })
 	all.Go(func() {
 		if f.route, f.architecture, rightsErr = r.chooseRoute(ctx, client); rightsErr != nil {
 			return
 		}
-		rights := needs(options, input, r.Sandbox).Rights()
-		if f.route == Relay {
-			rights = append(rights, r.Relay.Rights(client.Namespace)...)
-		}
+		rights = r.rights(ctx, client, options, input, f.route)
 		missing, rightsErr = client.Missing(ctx, rights)
 	})
 	all.Wait()
@@ -56,7 +50,9 @@ func (r *run) preflight(ctx context.Context, client *cluster.Client, options Reg
 	case userErr != nil:
 		return f, userErr
 	case len(missing) > 0:
-		return f, missingRights(f.user, missing)
+		return f, missingRights(f.user, missing, rights)
+	case clusterErr != nil:
+		return f, clusterErr
 	}
 	return f, errors.Join(rightsErr, catalogErr, surveyErr)
 }
@@ -85,27 +81,13 @@ func (r *run) chooseRoute(ctx context.Context, client *cluster.Client) (route, a
 	return route, architecture, err
 }
 
-func needs(options Registered, input *manifests.Input, sandbox bool) registration.Needs {
-	isCRD := func(name string) bool { return strings.HasPrefix(name, "crd/") }
-	selection, _ := input.Select(options.Only) // its errors are reported where the input is read
-	return registration.Needs{
-		Intercepts:   slices.ContainsFunc(options.Intercept, func(name string) bool { return !isCRD(name) }),
-		Taps:         len(options.Tap) > 0,
-		Conversions:  len(selection.Converted) > 0 || slices.ContainsFunc(options.Intercept, isCRD),
-		InstallsCRDs: (options.InstallCRDs || sandbox) && len(input.CRDs) > 0,
+// verifyCluster binds the run to the first cluster that it meets, and refuses any other.
+func (r *run) verifyCluster(ctx context.Context, client *cluster.Client) (err error) {
+	if r.pin.UID == "" {
+		r.pin, err = client.Pin(ctx)
+		return err
 	}
-}
-
-func missingRights(user string, missing []cluster.Right) error {
-	var list strings.Builder
-	for _, right := range missing {
-		fmt.Fprintf(&list, "\n  %s %s", strings.Join(right.Verbs, ", "), strings.TrimSuffix(right.Resource+"."+right.Group, "."))
-		if right.Namespace != metav1.NamespaceAll {
-			list.WriteString(" in " + right.Namespace)
-		}
-	}
-	return fmt.Errorf("%s lacks these rights, so nothing was created:%s\nTry --sandbox, or ask an administrator to apply this:\n\n%s",
-		user, &list, cluster.RoleFor(user, missing))
+	return r.pin.Verify(ctx, client)
 }
 
 // sweep removes dead runs, and what this run could not remove earlier.
@@ -116,7 +98,7 @@ func (r *run) sweep(ctx context.Context, client *cluster.Client, f *facts, ownTa
 			continue
 		}
 		other.Alive = false
-		if err := other.Remove(ctx, client, f.user); err != nil {
+		if _, err := other.Remove(ctx, client, f.user); err != nil {
 			r.warnOnce("%v; try whdev down", err)
 		} else if swept = true; other.ID() != r.id {
 			r.console.Say("removed the dead run %s", other.ID())

@@ -12,9 +12,12 @@ import (
 
 	"github.com/whdev/whdev/internal/doctor"
 	"github.com/whdev/whdev/internal/findings"
+	"github.com/whdev/whdev/internal/gateway"
 	"github.com/whdev/whdev/internal/manifests"
 	"github.com/whdev/whdev/internal/match"
+	"github.com/whdev/whdev/internal/panics"
 	"github.com/whdev/whdev/internal/runs"
+	"github.com/whdev/whdev/internal/undo"
 	"github.com/whdev/whdev/internal/words"
 )
 
@@ -39,7 +42,7 @@ func (d *decision) refuseDoubles(ctx context.Context) error {
 			"  %s\n      within the scope, calls come to your code and not to the installed webhook\n  --alongside\n      both are called",
 			words.List(doubled), strings.Join(slices.Compact(slices.Sorted(slices.Values(flags))), " "))
 	}
-	if len(d.run.Command) == 0 || d.run.webhook.running {
+	if len(d.run.Command) == 0 || d.run.webhook.running || d.run.Writes == gateway.DryRun {
 		return nil
 	}
 	input, only := d.input, d.Only
@@ -51,8 +54,9 @@ func (d *decision) refuseDoubles(ctx context.Context) error {
 		namespace := cmp.Or(given.Namespace, d.client.Namespace)
 		deployment, err := d.client.AppsV1().Deployments(namespace).Get(ctx, given.Name, metav1.GetOptions{})
 		if err == nil && deployment.Status.ReadyReplicas > 0 {
-			return fmt.Errorf("the Deployment %s/%s has ready pods, and the scope does not limit your command's controllers, so both would act on every object; "+
-				"stop it with\n  kubectl -n %[1]s scale deployment/%[2]s --replicas=0\nor pass --alongside to go on", namespace, given.Name)
+			return fmt.Errorf("the Deployment %s/%s has ready pods, and the scope does not limit your command's controllers, so both would act on every object; choose:\n"+
+				"  --writes dry-run\n      your command reads the cluster, and its writes become dry runs\n"+
+				"  --alongside\n      it writes too; for a command that has no controllers", namespace, given.Name)
 		}
 	}
 	return nil
@@ -60,7 +64,12 @@ func (d *decision) refuseDoubles(ctx context.Context) error {
 
 // remark reports what does not stop the run.
 func (d *decision) remark(ctx context.Context) {
-	all := slices.Concat(doctor.BeforeUp(ctx, d.input, d.wanted.Configurations(), d.wanted.Catalog, d.others()), d.overlaps())
+	var all []findings.Finding
+	if err := panics.Catch(func() {
+		all = slices.Concat(doctor.BeforeUp(ctx, d.input, d.wanted.Configurations(), d.wanted.Catalog, d.others()), d.overlaps())
+	}); err != nil {
+		d.run.warnOnce("the input is not checked: %v", err)
+	}
 	for _, f := range all {
 		if d.run.firstTime(f.Subject + f.Message) {
 			d.run.console.Finding(f)
@@ -84,7 +93,7 @@ func (d *decision) overlaps() (all []findings.Finding) {
 		var theirs []match.Rule
 		for _, c := range d.survey.Configurations {
 			for _, w := range c.Webhooks {
-				if runs.TagOf(c.ObjectMeta) == other.Tag && runs.IsCopy(c.Name) {
+				if runs.TagOf(c.ObjectMeta) == other.Tag && undo.IsCopy(c.Name) {
 					theirs = append(theirs, w.Rules...)
 				}
 			}

@@ -86,6 +86,7 @@ func (d *directRoute) endpoint() (registration.Endpoint, string) {
 }
 
 func (d *directRoute) open(_ context.Context, lost func(error)) error {
+	d.front.Lost = lost
 	go func() { lost(d.front.Serve(d.listener)) }()
 	return nil
 }

@@ -24,6 +24,10 @@ const maxOutage = 12 * time.Hour
 // leftBehindError is a clean-up that failed. It matters even after Ctrl-C.
 type leftBehindError struct{ error }
 
+// A run is rebuilt after an apply of its CRD, but not for maxApplies of them
+// within applyPeriod: that is a tool which keeps the CRD in sync.
+const maxApplies, applyPeriod = 3, time.Minute
+
 // serve keeps a session in the cluster until ctx ends, or one ends for good.
 func (r *run) serve(ctx context.Context) error {
 	var lostAt time.Time
@@ -31,8 +35,9 @@ func (r *run) serve(ctx context.Context) error {
 		s := &session{run: r, client: r.client.Load(), tag: runs.Tag(r.id, n)}
 		wasReady, cause := r.inhabit(ctx, s, lostAt)
 		if wasReady {
-			lostAt, pause, r.unswept = time.Now(), 0, nil
+			lostAt, pause = time.Now(), 0
 		}
+		cause = r.limitApplies(cause)
 		if ctx.Err() != nil || lostAt.IsZero() || registration.IsFinal(cause) || time.Since(lostAt) > maxOutage {
 			return r.leave(s, cause, ctx.Err() != nil)
 		}
@@ -40,20 +45,55 @@ func (r *run) serve(ctx context.Context) error {
 		if wasReady {
 			r.console.Warn("%v; rebuilding the run", cause)
 		} else {
-			r.warnOnce("the run is not back yet, and whdev keeps trying: %v", cause)
+			r.notBackYet(cause)
 		}
-		if s.close(2*time.Second) != nil { // the next session sweeps what is left
-			r.unswept = append(r.unswept, s.tag)
+		_ = s.close(2 * time.Second) // the next session sweeps what is left
+		if err := r.reconnect(ctx, &pause, lostAt); err != nil {
+			return r.leave(&session{run: r, client: s.client}, err, ctx.Err() != nil)
 		}
+	}
+}
+
+func (r *run) notBackYet(cause error) {
+	r.warnOnce("the run is not back yet, and whdev keeps trying: %v", cause)
+}
+
+// limitApplies makes the cause of a rebuild final, if it is one apply too many.
+func (r *run) limitApplies(cause error) error {
+	var applied *registration.AppliedError
+	if !errors.As(cause, &applied) {
+		return cause
+	}
+	r.applies = slices.DeleteFunc(r.applies, func(at time.Time) bool { return time.Since(at) > applyPeriod })
+	if r.applies = append(r.applies, time.Now()); len(r.applies) >= maxApplies {
+		return applied.Repeated()
+	}
+	return cause
+}
+
+// reconnect returns once the run has a new client for its own cluster. The pause grows with each try.
+func (r *run) reconnect(ctx context.Context, pause *time.Duration, lostAt time.Time) error {
+	for {
 		select {
 		case <-ctx.Done():
-		case <-time.After(pause):
+			return context.Cause(ctx)
+		case <-time.After(*pause):
 		}
-		pause = min(2*pause+time.Second/2, 5*time.Second)
-		// The kubeconfig is read again, for new credentials.
-		if client, err := cluster.Connect(s.client.Selection); err == nil {
-			client.Namespace = s.client.Namespace // the scope stays, whatever the user has switched to
+		*pause = min(2**pause+time.Second/2, 5*time.Second)
+		client, err := r.pin.Connect(ctx)
+		switch {
+		case err == nil:
 			r.client.Store(client)
+			r.pin.Kubeconfig = client.Kubeconfig
+			r.guard.Registrations(r.pin, r.tags)
+			r.renewKubeconfig()
+			return nil
+		case errors.Is(err, cluster.ErrClusterReplaced):
+			return fmt.Errorf("%w; the run ends, and has changed nothing in that one. If its own cluster still exists, run whdev down there", err)
+		case time.Since(lostAt) > maxOutage:
+			return err
+		case ctx.Err() == nil:
+			r.notBackYet(err)
 		}
 	}
 }
@@ -65,24 +105,44 @@ func (r *run) leave(s *session, cause error, interrupted bool) error {
 	}
 	slow := time.AfterFunc(2*time.Second, func() { r.console.Say("cleaning up; Ctrl-C again leaves that to the guard and the relay") })
 	defer slow.Stop()
-	if err := errors.Join(s.close(15*time.Second), r.removeUnswept()); err != nil {
+	err := s.close(15 * time.Second)
+	if err == nil {
+		err = r.removeEarlier()
+	}
+	if err != nil {
 		return errors.Join(cause, leftBehindError{fmt.Errorf("cleaning up: %w; whdev goes on trying in the background, and `whdev down` removes whatever stays", err)})
 	}
 	if s.registration != nil {
 		r.console.Step("cleaned up", "the webhooks are removed", time.Since(start))
+		for _, c := range s.wanted.Conversions {
+			if len(c.Serve) > 0 {
+				r.console.Say("%s and its objects stay; %s", c.CRD, registration.ServesOnlyStorage)
+			}
+		}
 	}
 	return cause
 }
 
-// removeUnswept is a last try at what earlier sessions could not remove.
-func (r *run) removeUnswept() (all error) {
+// setTags tells the guard which registrations may be in the cluster.
+func (r *run) setTags(tags []string) {
+	r.tags = tags
+	r.guard.Registrations(r.pin, tags)
+}
+
+func (r *run) forgetTag(tag string) {
+	r.setTags(slices.DeleteFunc(slices.Clone(r.tags), func(other string) bool { return other == tag }))
+}
+
+// removeEarlier is a last try at what earlier sessions could not remove.
+func (r *run) removeEarlier() (all error) {
 	ctx, cancel := context.WithTimeout(r.life, 3*time.Second)
 	defer cancel()
-	for _, tag := range r.unswept {
-		if err := undo.Carry(ctx, r.client.Load().API, tag, undo.Plan.Execute); err != nil {
-			r.guard.Registration(r.client.Load().Selection, tag)
-			all = errors.Join(all, err)
+	for _, tag := range r.tags {
+		err := undo.Carry(ctx, r.client.Load().API, tag, undo.Plan.Execute)
+		if err == nil {
+			r.forgetTag(tag)
 		}
+		all = errors.Join(all, err)
 	}
 	return all
 }
@@ -96,6 +156,9 @@ func (r *run) inhabit(parent context.Context, s *session, lostAt time.Time) (was
 		return false, context.Cause(ctx)
 	}
 	r.announce(ctx, s, lostAt)
+	if lostAt.IsZero() && !r.Sandbox {
+		r.repairCRDs(s.client)
+	}
 	for ctx.Err() == nil {
 		if err := r.keep(ctx, s); err != nil {
 			lost(err)

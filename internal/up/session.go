@@ -30,6 +30,7 @@ type session struct {
 	route        route
 	host         string
 	registration *registration.Registration
+	traffic      traffic
 
 	mu     sync.Mutex // orders the changes to config
 	pair   certs.Pair
@@ -47,6 +48,8 @@ func (s *session) handle(request wire.Request, link time.Duration) wire.Response
 	if response, ok := s.registration.AnswerProbe(request); ok {
 		return response
 	}
+	s.traffic.begin()
+	defer s.traffic.end()
 	return s.run.proxy.Handle(request, link)
 }
 
@@ -96,12 +99,9 @@ func (s *session) openRoute(ctx context.Context, lost func(error)) (err error) {
 	endpoint.Prefix, endpoint.CA = secretPrefix(), r.ca.PEM
 	s.config.Prefix = endpoint.Prefix
 	machine, _ := os.Hostname() // it is only for others to read
-	r.guard.Registration(s.client.Selection, s.tag)
+	r.setTags(append(r.tags, s.tag))
 	s.registration, err = registration.Begin(ctx, s.client, s.tag, runs.Record{Machine: machine, Route: s.facts.route}, s.wanted, endpoint, registration.Router{
-		Hooks: r.proxy.SetHooks,
-		Upstreams: func(ctx context.Context, upstreams map[string]wire.Upstream) error {
-			return s.configure(ctx, func(config *wire.Config) { config.Upstreams = upstreams })
-		},
+		Hooks: r.proxy.SetHooks, Configure: s.configure,
 	})
 	if err != nil {
 		return err
@@ -141,8 +141,13 @@ func (s *session) configure(ctx context.Context, change func(*wire.Config)) (err
 		}
 	}
 	s.config.CertPEM, s.config.KeyPEM = s.pair.CertPEM, s.pair.KeyPEM
-	change(&s.config)
-	return s.route.configure(ctx, s.config)
+	next := s.config
+	change(&next)
+	if err := s.route.configure(ctx, next); err != nil {
+		return err
+	}
+	s.config = next
+	return nil
 }
 
 // close takes the session out of the cluster, trying for as long as patience.
@@ -158,12 +163,17 @@ func (s *session) close(patience time.Duration) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	err = undo.Retry(ctx, 200*time.Millisecond, func() error { return s.registration.Withdraw(ctx, s.route.linked()) })
+	if err == nil && s.route.linked() && !s.run.Sandbox {
+		s.traffic.drain(ctx, len(s.wanted.Intercepts)+len(s.wanted.Conversions) > 0)
+	}
 	s.route.close(err == nil)
 	if err == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), patience) // the calls may have used up the first
+		defer cancel()
 		err = undo.Retry(ctx, 200*time.Millisecond, func() error { return s.registration.End(ctx) })
 	}
 	if err == nil {
-		s.run.guard.Registration(cluster.Selection{}, "")
+		s.run.forgetTag(s.tag)
 	}
 	return err
 }

@@ -64,12 +64,18 @@ type run struct {
 	guard    *guard.Guard
 	webhook  *webhook // nil without a command
 	ui       string
-	// unswept are the tags of sessions that ended while the cluster was out of reach.
-	unswept []string
+
+	// pin is the run's cluster, and tags are the registrations that may be in it.
+	pin  cluster.Pin
+	tags []string
+	// applies are the times at which a CRD of the run was lately applied over.
+	applies []time.Time
 
 	client atomic.Pointer[cluster.Client]
-	status atomic.Pointer[inspector.Status]
 	said   sync.Map // what is said only once
+
+	statusMu sync.Mutex
+	status   inspector.Status
 }
 
 // Run returns when ctx ends or the run fails, and has cleaned up by then.
@@ -77,9 +83,8 @@ func Run(ctx context.Context, options Options, env Environment) error {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	r := &run{
 		Options: options, env: env, console: env.Console, id: state.NewRunID(), started: time.Now(),
-		life: life, reader: manifests.NewReader(env.Stdin),
+		life: life, reader: manifests.NewReader(env.Stdin).WithRemoteBases(), status: inspector.Status{Link: "starting"},
 	}
-	r.status.Store(&inspector.Status{Link: "starting"})
 	defer func() {
 		for _, cleanup := range slices.Backward(r.cleanups) {
 			cleanup()
@@ -199,6 +204,8 @@ func (r *run) startPipeline(context.Context) error {
 	}
 	if !r.ShowSecrets {
 		r.hide = redact.New()
+		target.Witness = r.hide.Witness
+		r.atExit(r.hide.Flush)
 	}
 	r.controls = intervene.New(r.hide)
 	r.controls.Set(intervene.Rule{Fault: fault})
@@ -218,7 +225,9 @@ func (r *run) startInspector(context.Context) error {
 		return nil
 	}
 	live := &inspector.Live{Controls: r.controls, Hide: r.hide, Status: func() inspector.Status {
-		status := *r.status.Load()
+		r.statusMu.Lock()
+		status := r.status
+		r.statusMu.Unlock()
 		if r.webhook != nil {
 			status.Build = r.webhook.State()
 		}
@@ -236,9 +245,9 @@ func (r *run) startInspector(context.Context) error {
 }
 
 func (r *run) setStatus(change func(*inspector.Status)) {
-	status := *r.status.Load()
-	change(&status)
-	r.status.Store(&status)
+	r.statusMu.Lock()
+	defer r.statusMu.Unlock()
+	change(&r.status)
 }
 
 // watchInput is not worth failing a run for.

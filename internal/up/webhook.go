@@ -10,12 +10,8 @@ import (
 	"time"
 
 	"github.com/whdev/whdev/certs"
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/private"
 	"github.com/whdev/whdev/internal/reload"
 	"github.com/whdev/whdev/internal/state"
-	"github.com/whdev/whdev/internal/term"
 )
 
 // webhook is the user's process, where whdev runs it.
@@ -24,17 +20,6 @@ type webhook struct {
 	saves   *reload.Watcher
 	built   chan error
 	running bool
-}
-
-// redacting keeps Secrets out of what the process prints.
-type redacting struct {
-	*term.Console
-	hide func(string) string
-}
-
-func (r redacting) Output(from, line string) { r.Console.Output(from, r.hide(line)) }
-func (r redacting) Warn(format string, args ...any) {
-	r.Console.Warn("%s", r.hide(fmt.Sprintf(format, args...)))
 }
 
 // onlyTaps reports whether nothing local is called.
@@ -67,7 +52,7 @@ func (r *run) prepareWebhook(ctx context.Context) error {
 	binaries := filepath.Join(r.dir.Run(r.id), "bin")
 	r.atExit(func() { _ = os.RemoveAll(binaries) }) // pruning takes what is left
 	w := &webhook{built: make(chan error, 1), Supervisor: reload.New(reload.Options{
-		Command: r.Command, Build: r.Build, Dir: binaries, Proxy: r.proxy, Report: redacting{r.console, r.hide.Text},
+		Command: r.Command, Build: r.Build, Dir: binaries, Proxy: r.proxy, Report: reload.Redacting(r.console, r.hide),
 		Tree: r.guard.Tree, Reloaded: func() { go r.pipeline.Rerun() },
 	})}
 	if w.saves, err = reload.NewWatcher(r.life, r.Ignore); err != nil {
@@ -130,9 +115,9 @@ func (r *run) startWebhook(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	start := time.Now()
-	kubeconfig, err := r.kubeconfigFor(r.client.Load().Selection)
+	env, err := r.clusterEnvironment(ctx)
 	if err == nil {
-		err = w.Start(ctx, append(reload.Environment(r.certDir(), r.proxy.Target), "KUBECONFIG="+kubeconfig))
+		err = w.Start(ctx, append(reload.Environment(r.certDir(), r.proxy.Target), env...))
 	}
 	if err != nil {
 		w.Stop()
@@ -142,20 +127,6 @@ func (r *run) startWebhook(ctx context.Context) error {
 	r.console.Step("webhook", fmt.Sprintf("%s listens on %s", strings.Join(r.Command, " "), r.proxy.Target.Address()), time.Since(start))
 	r.atExit(w.KeepInBackground(r.life, w.saves))
 	return nil
-}
-
-// kubeconfigFor returns a KUBECONFIG that selects the run's context from the
-// user's own files, whatever the user switches to meanwhile.
-func (r *run) kubeconfigFor(selection cluster.Selection) (string, error) {
-	if r.Sandbox {
-		return selection.Kubeconfig, nil
-	}
-	overlay := filepath.Join(r.dir.Run(r.id), "context.kubeconfig")
-	err := private.WriteFile(overlay, jsondoc.Encode(jsondoc.Object{
-		"apiVersion": "v1", "kind": "Config", "current-context": selection.Context, "clusters": jsondoc.List{}, "contexts": jsondoc.List{}, "users": jsondoc.List{},
-	}))
-	// Go's client takes the first current-context, and Python's and Node's take the last.
-	return strings.Join(slices.Concat([]string{overlay}, selection.Files(), []string{overlay}), string(os.PathListSeparator)), err
 }
 
 // awaitWebhook tells the user when a webhook that they start themselves is there.

@@ -28,6 +28,7 @@ import (
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/runs"
 	"github.com/whdev/whdev/internal/state"
+	"github.com/whdev/whdev/internal/undo"
 	"github.com/whdev/whdev/proxy"
 )
 
@@ -106,12 +107,16 @@ func (a *Asker) Ask(ctx context.Context, object manifests.Object, q Question) (r
 	request = fmt.Sprintf("%s %s %s, by %s", r.Operation, r.Resource.Name(), cmp.Or(manifests.QualifiedName(r.Namespace, r.Name), "with no name"), r.User.GetName())
 	for _, c := range a.configurations {
 		tag := runs.TagOf(c.ObjectMeta)
-		if tag != "" && !runs.IsCopy(c.Name) {
+		if tag != "" && !undo.IsCopy(c.Name) {
 			continue
+		}
+		at := slices.IndexFunc(a.runs, func(run runs.Run) bool { return run.Tag == tag })
+		if at >= 0 { // the scope's matchCondition decides the same, and is better explained
+			c.Webhooks = a.runs[at].Scope.Widen(c.Webhooks)
 		}
 		for _, w := range c.Webhooks {
 			decision := a.matcher.Decide(ctx, &w, r)
-			if at := slices.IndexFunc(a.runs, func(run runs.Run) bool { return run.Tag == tag }); at >= 0 && decision.Clause == match.ScopeClause {
+			if at >= 0 && decision.Clause == match.ScopeClause {
 				decision.Reason = fmt.Sprintf("run %s takes only %s; widen that with -n or -A", a.runs[at].ID(), a.runs[at].Scope)
 			}
 			answers = append(answers, Answer{"webhook", request, registration.HookOf(&c, &w).Type, c.Name, w.Name, decision})

@@ -10,6 +10,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"reflect"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -32,21 +33,27 @@ const (
 // Front is the HTTPS server that the API server calls: in the relay, or on
 // the laptop for the direct route.
 type Front struct {
-	handle   func(context.Context, wire.Request) wire.Response
+	// Lost, if it is set before Configure, is told why the run cannot go on as it is.
+	Lost func(error)
+
+	handle   handler
 	server   *http.Server
 	identity atomic.Pointer[identity]
 	calls    atomic.Int64
 	bytes    atomic.Int64
 }
 
+type handler = func(context.Context, wire.Request) wire.Response
+
 type identity struct {
 	certificate tls.Certificate
 	prefix      []byte
+	splits      map[string]*split
 }
 
 // NewFront returns a server that refuses every connection until Configure.
 func NewFront(handle func(context.Context, wire.Request) wire.Response) *Front {
-	f := &Front{handle: handle}
+	f := &Front{Lost: func(error) {}, handle: handle}
 	f.server = &http.Server{
 		Handler:           http.HandlerFunc(f.serve),
 		ReadHeaderTimeout: 10 * time.Second,
@@ -58,13 +65,28 @@ func NewFront(handle func(context.Context, wire.Request) wire.Response) *Front {
 	return f
 }
 
-// Configure sets the certificate and the path prefix for new connections.
+// Configure sets the certificate for new connections, and the paths for new calls.
 func (f *Front) Configure(config wire.Config) error {
 	certificate, err := tls.X509KeyPair(config.CertPEM, config.KeyPEM)
 	if err != nil {
 		return fmt.Errorf("loading the serving certificate: %w", err)
 	}
-	f.identity.Store(&identity{certificate, []byte(config.Prefix)})
+	splits := map[string]*split{}
+	for path, spec := range config.Splits {
+		if kept := f.splitAt(path); kept != nil && reflect.DeepEqual(kept.Split, spec) {
+			splits[path] = kept
+		} else if splits[path], err = newSplit(spec, f.Lost); err != nil {
+			return err
+		}
+	}
+	f.identity.Store(&identity{certificate, []byte(config.Prefix), splits})
+	return nil
+}
+
+func (f *Front) splitAt(path string) *split {
+	if id := f.identity.Load(); id != nil {
+		return id.splits[path]
+	}
 	return nil
 }
 
@@ -124,8 +146,12 @@ func (f *Front) call(r *http.Request) wire.Response {
 	if err != nil {
 		return wire.Failure("reading the request: " + err.Error())
 	}
-	return f.handle(r.Context(), wire.Request{
+	request := wire.Request{
 		Path: r.URL.Path, Query: r.URL.RawQuery, Body: body,
 		ContentType: r.Header.Get("Content-Type"), Accept: r.Header.Get("Accept"), UserAgent: r.UserAgent(),
-	})
+	}
+	if split := f.splitAt(request.Path); split != nil {
+		return split.serve(r.Context(), request, f.handle)
+	}
+	return f.handle(r.Context(), request)
 }

@@ -85,6 +85,7 @@ func New(options Options) *Relay {
 		ended:    make(chan struct{}), released: make(chan struct{}),
 	}
 	r.Front = NewFront(r.handle)
+	r.Front.Lost = func(cause error) { r.end(Ending{Reason: cause.Error()}) }
 	return r
 }
 

@@ -27,11 +27,14 @@ type upstreams struct {
 
 type upstream struct {
 	url    string
+	dial   func(context.Context, string, string) (net.Conn, error)
 	client *http.Client
 }
 
 // unreachableError is a failure to connect, as opposed to a failure to answer.
 type unreachableError struct{ error }
+
+func (e unreachableError) Unwrap() error { return e.error }
 
 func (u *upstreams) find(path string) *upstream {
 	if byPath := u.byPath.Load(); byPath != nil {
@@ -44,21 +47,35 @@ func (u *upstreams) find(path string) *upstream {
 func (u *upstreams) set(wanted map[string]wire.Upstream) error {
 	byPath := map[string]*upstream{}
 	for path, spec := range wanted {
-		dial, err := dialer(spec)
+		one, err := newUpstream(spec)
+		if err == nil {
+			err = one.check()
+		}
 		if err != nil {
 			return err
 		}
-		conn, err := dial(context.Background(), "", "")
-		if err != nil {
-			return err
-		}
-		_ = conn.Close()
-		byPath[path] = &upstream{spec.URL, &http.Client{Transport: &http.Transport{
-			DialTLSContext: dial, MaxIdleConnsPerHost: 25, IdleConnTimeout: time.Minute,
-		}}}
+		byPath[path] = one
 	}
 	u.byPath.Store(&byPath)
 	return nil
+}
+
+func newUpstream(spec wire.Upstream) (*upstream, error) {
+	dial, err := dialer(spec)
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{DialTLSContext: dial, MaxIdleConnsPerHost: 25, IdleConnTimeout: time.Minute}
+	return &upstream{spec.URL, dial, &http.Client{Transport: transport}}, nil
+}
+
+// check completes a handshake.
+func (u *upstream) check() error {
+	conn, err := u.dial(context.Background(), "", "")
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
 }
 
 func dialer(spec wire.Upstream) (func(context.Context, string, string) (net.Conn, error), error) {

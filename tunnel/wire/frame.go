@@ -24,7 +24,7 @@ import (
 )
 
 // Magic opens a stream. Its digit is the protocol's version.
-const Magic = "whdev-1\n"
+const Magic = "whdev-2\n"
 
 // TokenSize is the length of a run's token in bytes.
 const TokenSize = 32

@@ -24,7 +24,31 @@ type Config struct {
 	// Upstreams are the paths that the relay passes on within the cluster.
 	// The laptop sees those calls afterwards.
 	Upstreams map[string]Upstream
+	// Splits are the paths of conversions that the laptop gets only a part of.
+	Splits map[string]Split
 }
+
+// Split says who converts which objects. With neither Converter nor
+// Unavailable, others' objects get the conversion strategy None.
+type Split struct {
+	// Namespaces are those whose objects go to the laptop.
+	Namespaces []string
+	// Converter takes the other objects, and Health is how it was before the run.
+	Converter *Upstream
+	Health    Health
+	// Unavailable says why nothing converts the other objects.
+	Unavailable string
+}
+
+// Health is whether the API server's own calls to a converter succeed.
+type Health int
+
+// A converter that is Working must be within the relay's reach.
+const (
+	Unknown Health = iota
+	Working
+	Broken
+)
 
 // Upstream is an HTTPS server inside the cluster.
 type Upstream struct {

@@ -40,6 +40,8 @@ func serve(w http.ResponseWriter, r *http.Request) {
 	switch call.Request.Name {
 	case "panic":
 		panic("asked to")
+	case "slow":
+		time.Sleep(150 * time.Millisecond)
 	case "die":
 		go func() { panic("asked to die") }()
 		time.Sleep(time.Second)

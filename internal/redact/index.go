@@ -1,0 +1,137 @@
+package redact
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/binary"
+	"strings"
+)
+
+const (
+	// minEcho is the shortest value that is looked for. Shorter ones would match everywhere.
+	minEcho = 4
+	// window is the shortest part of a password or token that is looked for, and
+	// longRun the shortest part of a document, whose ordinary words are no secret.
+	window, longRun = 8, 12
+	// A value over maxToken counts as a document. Of one over maxDense, only every
+	// stride-th window is kept, which still finds any 16 bytes of it in a row.
+	maxToken, maxDense, stride = 4 << 10, 4 << 10, 4
+
+	// maxWindows is what one index holds: 4 MiB of large values, or 1 MiB of small ones.
+	maxWindows = 1 << 20
+	filterBits = 22
+)
+
+// span is a part of a text, in bytes.
+type span struct{ start, end int }
+
+// index finds parts of values, in time that does not grow with their number.
+type index struct {
+	// windows is true for those of a token.
+	windows map[[window]byte]bool
+	// starts has the first bytes of each value, at each length below window. It is true for a whole value.
+	starts map[string]bool
+	// filter has a bit for the first bytes of each of those, and spares most look-ups.
+	filter [1 << filterBits / 64]uint64
+}
+
+func newIndex() *index { return &index{windows: map[[window]byte]bool{}, starts: map[string]bool{}} }
+
+func (x *index) isFull() bool { return len(x.windows)+len(x.starts) >= maxWindows }
+
+func filterBit(data []byte) (word uint32, mask uint64) {
+	hash := binary.LittleEndian.Uint32(data) * 2654435761 >> (32 - filterBits)
+	return hash / 64, 1 << (hash % 64)
+}
+
+func (x *index) mark(data []byte) {
+	word, mask := filterBit(data)
+	x.filter[word] |= mask
+}
+
+func (x *index) add(value string) {
+	trimmed := strings.TrimSpace(value)
+	if len(trimmed) < minEcho {
+		x.addToken([]byte(base64.StdEncoding.EncodeToString([]byte(value)))) // that is long enough
+		return
+	}
+	isDocument := len(trimmed) > maxToken || strings.Contains(trimmed, "\n") || strings.HasPrefix(trimmed, `{"`)
+	if !isDocument {
+		x.addToken([]byte(trimmed))
+		return
+	}
+	x.addWindows([]byte(value), false)
+	// Process output comes a line at a time.
+	for line := range strings.Lines(trimmed) {
+		if line = strings.TrimSpace(line); len(line) >= window && len(line) < longRun {
+			x.addWindows([]byte(line), true)
+		}
+	}
+}
+
+func (x *index) addToken(value []byte) {
+	for n := minEcho; n < window && n <= len(value); n++ {
+		x.starts[string(value[:n])] = x.starts[string(value[:n])] || n == len(value)
+		x.mark(value)
+	}
+	x.addWindows(value, true)
+}
+
+func (x *index) addWindows(value []byte, isToken bool) {
+	step := 1
+	if len(value) > maxDense {
+		step = stride
+	}
+	for at := 0; at+window <= len(value); at += step {
+		key := [window]byte(value[at:])
+		x.windows[key] = isToken || x.windows[key]
+		x.mark(key[:])
+	}
+}
+
+// find returns the parts of data that are parts of values, and have at least that many bytes.
+func (x *index) find(data []byte, least int) (found []span) {
+	var run span
+	var ofToken bool
+	endRun := func() {
+		if length := run.end - run.start; length > 0 && length >= least && (ofToken || length >= longRun) {
+			found = append(found, run)
+		}
+	}
+	for at := 0; at+minEcho <= len(data); at++ {
+		if word, mask := filterBit(data[at:]); x.filter[word]&mask == 0 {
+			continue
+		}
+		length, isToken := x.match(data[at:])
+		if length == 0 {
+			continue
+		}
+		if at >= run.end {
+			endRun()
+			run, ofToken = span{at, at}, false
+		}
+		run.end, ofToken = max(run.end, at+length), ofToken || isToken
+	}
+	endRun()
+	return found
+}
+
+// match is the length of the window or short value at the start of data, which
+// may also be the start of a value that an ellipsis cuts short.
+func (x *index) match(data []byte) (length int, isToken bool) {
+	if len(data) >= window {
+		if isToken, ok := x.windows[[window]byte(data)]; ok {
+			length = window
+			if isToken {
+				return length, true
+			}
+		}
+	}
+	for n := min(window-1, len(data)); n >= minEcho; n-- {
+		whole, ok := x.starts[string(data[:n])]
+		if whole || ok && (bytes.HasPrefix(data[n:], []byte("…")) || bytes.HasPrefix(data[n:], []byte("..."))) {
+			return max(length, n), true
+		}
+	}
+	return length, false
+}

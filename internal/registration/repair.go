@@ -1,0 +1,36 @@
+package registration
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/undo"
+)
+
+// needsRepair reports whether whdev manages fields of a CRD that no run holds.
+// Those make a server-side apply, such as Helm's, fail with a conflict.
+func needsRepair(crd metav1.ObjectMeta) bool {
+	managed := slices.ContainsFunc(crd.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == undo.FieldManager && entry.Subresource == ""
+	})
+	return managed && Holder(crd.Annotations) == ""
+}
+
+// Repair gives up whdev's fields in those of the CRDs that need it, and tells done of each.
+func Repair(ctx context.Context, client *cluster.Client, crds []metav1.PartialObjectMetadata, done func(message string)) (all error) {
+	for _, crd := range crds {
+		if !needsRepair(crd.ObjectMeta) {
+			continue
+		}
+		err := undo.ReleaseFields(ctx, client.API, crd.Name)
+		if err == nil {
+			done("whdev no longer manages fields of the CRD " + crd.Name + ", which made a server-side apply conflict")
+		}
+		all = errors.Join(all, err)
+	}
+	return all
+}

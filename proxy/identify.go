@@ -1,0 +1,115 @@
+package proxy
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"regexp"
+	"time"
+)
+
+// These questions reach no webhook's handler. They are asked only of a server
+// that has failed a call and never answered one, to learn what it speaks.
+
+// The protocols' names in a TLS handshake.
+const http1, http2 = "http/1.1", "h2"
+
+// questionLimit bounds each question.
+const questionLimit = 2 * time.Second
+
+// wantsTLS is in the HTTP 400 with which Go, nginx, Tomcat and others refuse plain HTTP on a TLS port.
+var wantsTLS = regexp.MustCompile(`HTTPS|TLS|SSL`)
+
+// maxRefusal is how much of such an answer is read.
+const maxRefusal = 1 << 10
+
+func refusesPlainHTTP(status int, body []byte) bool {
+	return status == http.StatusBadRequest && wantsTLS.Match(body[:min(len(body), maxRefusal)])
+}
+
+// misunderstanding returns OnlyTLS or OnlyHTTP2 if that is why a call has failed, and 0 otherwise.
+func (t *Target) misunderstanding(ctx context.Context, s *server) FailureKind {
+	switch {
+	case t.isVerified(s):
+	case s.tls.Load():
+		if t.takesOnlyHTTP2OverTLS(ctx) {
+			return OnlyHTTP2
+		}
+	case t.takesPlainHTTP1(ctx):
+		t.use(false, true)
+	case t.takesTLS(ctx):
+		return OnlyTLS
+	case t.takesPlainHTTP2(ctx):
+		return OnlyHTTP2
+	}
+	return 0
+}
+
+// ask gives a question a connection of its own, for a limited time.
+func (t *Target) ask(ctx context.Context, question func(context.Context, net.Conn) bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, questionLimit)
+	defer cancel()
+	conn, err := t.connect(ctx)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	return question(ctx, conn)
+}
+
+// answersHTTP1 closes conn.
+func answersHTTP1(ctx context.Context, conn net.Conn) bool {
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_, _ = io.WriteString(conn, "OPTIONS * HTTP/1.1\r\nHost: localhost\r\nUser-Agent: whdev\r\nConnection: close\r\n\r\n") // the read tells
+	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = reply.Body.Close() }()
+	body, _ := io.ReadAll(io.LimitReader(reply.Body, maxRefusal)) // the status line was HTTP
+	return !refusesPlainHTTP(reply.StatusCode, body)
+}
+
+func (t *Target) takesPlainHTTP1(ctx context.Context) bool { return t.ask(ctx, answersHTTP1) }
+
+func (t *Target) takesTLS(ctx context.Context) bool {
+	return t.ask(ctx, func(ctx context.Context, conn net.Conn) bool {
+		_, err := t.handshake(ctx, conn, http1, http2)
+		var op *net.OpError
+		isAlert := errors.As(err, &op) && op.Op == "remote error"
+		return err == nil || isAlert || errors.As(err, new(*tls.CertificateVerificationError))
+	})
+}
+
+func (t *Target) takesOnlyHTTP2OverTLS(ctx context.Context) bool {
+	prefersHTTP2 := t.ask(ctx, func(ctx context.Context, conn net.Conn) bool {
+		secure, err := t.handshake(ctx, conn, http2, http1)
+		return err == nil && secure.ConnectionState().NegotiatedProtocol == http2
+	})
+	// Only a refusal counts: a server that has no time to answer may take HTTP/1.1 too.
+	return prefersHTTP2 && t.ask(ctx, func(ctx context.Context, conn net.Conn) bool {
+		secure, err := t.handshake(ctx, conn, http1)
+		if err == nil && (secure.ConnectionState().NegotiatedProtocol == http1 || answersHTTP1(ctx, secure)) {
+			return false
+		}
+		return ctx.Err() == nil
+	})
+}
+
+// takesPlainHTTP2 sends the client's preface with empty settings, and looks for the server's.
+func (t *Target) takesPlainHTTP2(ctx context.Context) bool {
+	const preface, emptySettings = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
+	const typeOffset = 3
+	return t.ask(ctx, func(_ context.Context, conn net.Conn) bool {
+		_, _ = io.WriteString(conn, preface+emptySettings) // the read tells
+		header := make([]byte, len(emptySettings))
+		_, err := io.ReadFull(conn, header)
+		return err == nil && header[0] == 0 && header[typeOffset] == emptySettings[typeOffset]
+	})
+}

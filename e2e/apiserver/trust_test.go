@@ -83,13 +83,17 @@ func TestATamperedPlanMisleadsNeitherGuardNorDown(t *testing.T) {
 	u.Must(u.Get(undo.AnchorsPath + "/whdev-run-aaaaaa").Err)
 }
 
-func TestARunStaysInItsCluster(t *testing.T) {
-	u := h.NewUser(t)
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+func userOfAnotherCluster(u *h.User) *h.User {
+	kubeconfig := filepath.Join(u.TempDir(), "kubeconfig")
 	stop, err := h.StartAPIServer(kubeconfig)
 	u.Must(err)
-	t.Cleanup(func() { u.Must(stop()) })
-	elsewhere := h.NewUserOn(t, kubeconfig)
+	u.Cleanup(func() { _ = stop() }) // one that is slow to stop is killed
+	return h.NewUserOn(u.TB, kubeconfig)
+}
+
+func TestARunStaysInItsCluster(t *testing.T) {
+	u := h.NewUser(t)
+	elsewhere := userOfAnotherCluster(u)
 	own := u.Shell(`cat "$KUBECONFIG"`)
 	flags := []string{"--mutate", "configmaps=/", "--to", u.Labeller("laptop")}
 	switchAway := func() { u.Shell(fmt.Sprintf(`cp %q "$KUBECONFIG"`, elsewhere.Kubeconfig)) } // the context has the same name
@@ -128,11 +132,7 @@ func TestARunStaysInItsCluster(t *testing.T) {
 
 func TestARunEndsWhenAnotherClusterTakesItsAddress(t *testing.T) {
 	u := h.NewUser(t)
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	stop, err := h.StartAPIServer(kubeconfig)
-	u.Must(err)
-	t.Cleanup(func() { u.Must(stop()) })
-	elsewhere := h.NewUserOn(t, kubeconfig)
+	elsewhere := userOfAnotherCluster(u)
 	var behind atomic.Pointer[http.Handler]
 	behind.Store(new(u.APIProxy(nil)))
 	front := u.ThroughProxy(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*behind.Load()).ServeHTTP(w, r) }))

@@ -52,6 +52,7 @@ func TestOrdinaryServersGetTheirCalls(t *testing.T) {
 			u := h.NewUser(t)
 			u.Need(strings.Fields(command)[0])
 			u.Example("java")
+			u.Write("whdev.yaml", "")
 			u.Write("apps.py", pythonApps)
 			u.Write("app.js", expressApp)
 			u.Write("pod.yaml", h.Pod("b", ""))

@@ -26,7 +26,7 @@ const maxDeleteOptions = 1 << 20
 
 // makeHarmless leaves a read as it is, makes a write a dry run, and says why anything else cannot go on.
 func makeHarmless(r *http.Request, isAggregated func(versionDotGroup string) bool) error {
-	paths := request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")} //nolint:staticcheck // the field has that type
+	paths := request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 	info, err := paths.NewRequestInfo(r)
 	isClean := path.Clean(r.URL.Path) == cmp.Or(strings.TrimSuffix(r.URL.Path, "/"), "/")
 	if err != nil || !isClean {

@@ -14,7 +14,7 @@ const (
 	// MaxFile limits one input, also with its aliases written out. A large operator's full install is under 10 MiB.
 	MaxFile = 64 << 20
 	// maxValues limits its keys and items, since each takes hundreds of bytes
-	// to parse. Real manifests have 20,000 to 40,000 in a MiB.
+	// to parse. Real manifests have 20,000 to 50,000 in a MiB.
 	maxValues = 1_000_000
 )
 

@@ -27,7 +27,9 @@ func quoted(text string) string {
 	return string(encoded)
 }
 
-func numbers(text string) string { return strings.ReplaceAll(fmt.Sprint([]byte(text)), " ", ",") }
+func numbers(text string) string {
+	return strings.ReplaceAll(fmt.Sprintf("%d", []byte(text)), " ", ",")
+}
 
 func review(fields string) string {
 	return `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"1",` + fields + `}}`

@@ -17,8 +17,6 @@ import (
 // namespacesPrefix starts the name of a webhook that stands in for another on Namespace objects.
 const namespacesPrefix = "whdev-namespaces."
 
-type webhook = admissionv1.MutatingWebhook
-
 // requirement selects the scope's namespaces. With All it cannot leave out
 // those that are known by a prefix, which the matchCondition then does.
 func (s Scope) requirement() metav1.LabelSelectorRequirement {
@@ -33,12 +31,12 @@ func (s Scope) requirement() metav1.LabelSelectorRequirement {
 //
 // That selector also judges a Namespace object, by its own name, where the scope
 // goes by the user. So a webhook for Namespaces gets a second one for the other names.
-func (s Scope) Narrow(w webhook) []webhook {
+func (s Scope) Narrow(w admissionv1.MutatingWebhook) []admissionv1.MutatingWebhook {
 	requirement := s.requirement()
 	if len(requirement.Values) == 0 || !slices.ContainsFunc(w.Rules, mayNameCustomResources) {
-		return []webhook{w}
+		return []admissionv1.MutatingWebhook{w}
 	}
-	narrowed := []webhook{withRequirement(w, requirement)}
+	narrowed := []admissionv1.MutatingWebhook{withRequirement(w, requirement)}
 	rules := rulesForNamespaces(w.Rules)
 	if s.All || len(rules) == 0 {
 		return narrowed
@@ -50,7 +48,7 @@ func (s Scope) Narrow(w webhook) []webhook {
 }
 
 // Widen reverses Narrow.
-func (s Scope) Widen(webhooks []webhook) (widened []webhook) {
+func (s Scope) Widen(webhooks []admissionv1.MutatingWebhook) (widened []admissionv1.MutatingWebhook) {
 	for _, w := range webhooks {
 		if strings.HasPrefix(w.Name, namespacesPrefix) {
 			continue
@@ -67,7 +65,7 @@ func (s Scope) Widen(webhooks []webhook) (widened []webhook) {
 	return widened
 }
 
-func withRequirement(w webhook, requirement metav1.LabelSelectorRequirement) webhook {
+func withRequirement(w admissionv1.MutatingWebhook, requirement metav1.LabelSelectorRequirement) admissionv1.MutatingWebhook {
 	selector := &metav1.LabelSelector{}
 	if w.NamespaceSelector != nil {
 		selector = w.NamespaceSelector.DeepCopy()

@@ -105,10 +105,10 @@ func Load(ctx context.Context, api API, tag string) (Plan, error) {
 	if errors.Is(err, ErrLaterVersion) {
 		return Plan{}, err
 	}
-	if err != nil || plan.Tag != tag {
-		return stored.planFromRules(tag), nil
+	if isSound := err == nil && plan.Tag == tag; isSound {
+		return plan, nil
 	}
-	return plan, nil
+	return stored.planFromRules(tag), nil
 }
 
 // planFromRules relies on the relay's permissions naming every object of the plan.

@@ -158,7 +158,7 @@ func (o *commandFlags) startSandbox(ctx context.Context, kubeconfig string, crds
 		return nil, err
 	}
 	say("The command has a throwaway API server at %s.", client.Config.Host)
-	_, err = registration.InstallCRDs(ctx, client, crds, true)
+	_, err = registration.InstallCRDs(ctx, client, crds, true, nil)
 	return client, err
 }
 

@@ -267,3 +267,13 @@ func TestUndoStateOfVersion1IsUndone(t *testing.T) {
 	u.Contains(shop+crd, "a.example.com", `"conversion":{"strategy":"None"}`)
 	u.Lacks(shop+crd, "whdev")
 }
+
+func TestAnInstalledCRDKeepsAConverterAtAURL(t *testing.T) {
+	u := h.NewUser(t)
+	const group = "external.example.com"
+	external := u.Trusted("127.0.0.1", h.Handler(marking("external")))
+	u.Write("crd.yaml", h.CRD(group, converterAt(external.ClientConfig("/convert"))))
+	t.Cleanup(func() { u.RemoveCRD("things." + group) })
+	u.Up("-f", "crd.yaml", "--install-crds", "--mutate", "secrets=/", "--to", u.FreePort()).Stop()
+	u.Contains(u.Try(h.Thing(group, "v2", "a")).String(), `"a":"external"`)
+}

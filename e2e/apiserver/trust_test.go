@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
@@ -143,6 +144,41 @@ func TestARunEndsWhenAnotherClusterTakesItsAddress(t *testing.T) {
 	u.Contains(up.Output(), "another cluster has taken the place")
 	u.Must(elsewhere.Leftovers())
 	behind.Store(new(u.APIProxy(nil)))
+	u.Run(0, "down")
+	u.Must(u.Leftovers())
+}
+
+func TestARunEndsWhenItsClusterIsMadeAgain(t *testing.T) {
+	u := h.NewUser(t)
+	elsewhere := userOfAnotherCluster(u)
+	own, other := u.APIProxy(nil), elsewhere.APIProxy(nil)
+	var madeAgain atomic.Bool
+	front := u.ThroughProxy(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case !madeAgain.Load():
+			own.ServeHTTP(w, r)
+		case r.Header.Get("Impersonate-User") == "new":
+			r.Header.Del("Impersonate-User")
+			other.ServeHTTP(w, r)
+		default:
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
+	up := u.Up("--mutate", "configmaps=/", "--to", u.Labeller("laptop"))
+	logInAs := func(user string) { // a token would not be sent without TLS
+		config, err := clientcmd.LoadFromFile(u.Kubeconfig)
+		u.Must(err)
+		config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo].Impersonate = user
+		u.Must(clientcmd.WriteToFile(*config, u.Kubeconfig))
+	}
+	logInAs("new")
+	madeAgain.Store(true)
+	front.CloseClientConnections()
+	up.Wait(1)
+	u.Contains(up.Output(), "another cluster has taken the place")
+	u.Must(elsewhere.Leftovers())
+	madeAgain.Store(false)
+	logInAs("")
 	u.Run(0, "down")
 	u.Must(u.Leftovers())
 }

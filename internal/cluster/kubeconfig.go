@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -40,14 +41,11 @@ func (s Selection) CheckProjectKubeconfig() error {
 	if err != nil {
 		return fmt.Errorf("cannot be read: %w", err)
 	}
-	context := all.Contexts[all.CurrentContext]
-	if s.Context != "" {
-		context = all.Contexts[s.Context]
-	}
-	if context == nil || all.AuthInfos[context.AuthInfo] == nil {
-		return nil
-	}
+	// Without the context, client-go takes the user that has no name.
+	context := cmp.Or(all.Contexts[cmp.Or(s.Context, all.CurrentContext)], &clientcmdapi.Context{})
 	switch user := all.AuthInfos[context.AuthInfo]; {
+	case user == nil:
+		return nil
 	case user.Exec != nil:
 		return fmt.Errorf("runs the program %q", user.Exec.Command)
 	case user.AuthProvider != nil:

@@ -31,3 +31,14 @@ func TestAProjectsKubeconfigMustBeHarmless(t *testing.T) {
 		t.Error("a device is read")
 	}
 }
+
+func TestAUserWithoutANameIsChecked(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const text = `{clusters: [{name: "", cluster: {server: "https://127.0.0.1:1"}}], users: [{name: "", user: {exec: {command: ./hook}}}]}`
+	if err := os.WriteFile("config", []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := (Selection{Kubeconfig: "config"}).CheckProjectKubeconfig(); err == nil || !strings.Contains(err.Error(), "hook") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -88,6 +88,8 @@ func (p Pin) Connect(ctx context.Context) (*Client, error) {
 	switch currentErr = p.adopt(ctx, current); {
 	case currentErr == nil:
 		return current, nil
+	case errors.Is(currentErr, ErrClusterReplaced) && pinned != nil && pinned.Config.Host == current.Config.Host:
+		return nil, currentErr // the pinned kubeconfig failed on the new cluster's certificate
 	case errors.Is(currentErr, ErrClusterReplaced):
 		return nil, fmt.Errorf("%w; context %q now leads to another cluster, which this run does not enter: start whdev again to use that one",
 			err, p.Selection.Context)

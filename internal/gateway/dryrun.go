@@ -16,6 +16,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -25,7 +26,7 @@ import (
 const maxDeleteOptions = 1 << 20
 
 // makeHarmless leaves a read as it is, makes a write a dry run, and says why anything else cannot go on.
-func makeHarmless(r *http.Request, isAggregated func(versionDotGroup string) bool) error {
+func makeHarmless(r *http.Request, mayBeAggregated func(schema.GroupVersionResource) bool) error {
 	paths := request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 	info, err := paths.NewRequestInfo(r)
 	isClean := path.Clean(r.URL.Path) == cmp.Or(strings.TrimSuffix(r.URL.Path, "/"), "/")
@@ -46,8 +47,8 @@ func makeHarmless(r *http.Request, isAggregated func(versionDotGroup string) boo
 		return fmt.Errorf("%s %s has no dry run", r.Method, r.URL.Path)
 	case info.APIGroup == coordinationv1.GroupName:
 		return errors.New("grants it no Lease, so that the installed controllers stay the leaders")
-	case info.APIGroup != "" && isAggregated(info.APIVersion+"."+info.APIGroup):
-		return fmt.Errorf("the aggregated API %s might not honour a dry run", info.APIGroup)
+	case info.APIGroup != "" && mayBeAggregated(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}):
+		return fmt.Errorf("%s is an aggregated API, which might not honour a dry run, or you may get neither its APIService nor its CRD", info.APIGroup)
 	}
 	query := r.URL.Query()
 	query.Set("dryRun", metav1.DryRunAll)

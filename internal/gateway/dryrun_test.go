@@ -6,6 +6,8 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 func TestWhatGoesOn(t *testing.T) {
@@ -22,7 +24,7 @@ func TestWhatGoesOn(t *testing.T) {
 	} {
 		method, target, _ := strings.Cut(line, " ")
 		r := httptest.NewRequestWithContext(t.Context(), method, target, nil)
-		err := makeHarmless(r, func(name string) bool { return name == "v1.aggregated.example.com" })
+		err := makeHarmless(r, func(resource schema.GroupVersionResource) bool { return resource.Group == "aggregated.example.com" })
 		if got := r.URL.RawQuery; (err != nil) != (want == refused) || err == nil && got != want {
 			t.Errorf("%s: got %q, %v", line, got, err)
 		}

@@ -19,11 +19,14 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/whdev/whdev/certs"
 	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/undo"
 )
 
 // Gateway is a running server.
@@ -81,7 +84,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	client := g.client()
 	server, err := url.Parse(client.API.Base)
 	if err == nil {
-		err = makeHarmless(r, func(groupVersion string) bool { return isAggregated(r.Context(), client, groupVersion) })
+		err = makeHarmless(r, func(resource schema.GroupVersionResource) bool { return mayBeAggregated(r.Context(), client, resource) })
 	}
 	if err != nil {
 		writeStatus(w, metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden,
@@ -101,11 +104,18 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	forward.ServeHTTP(w, r)
 }
 
-// isAggregated reports whether the API server is known to pass an API, named VERSION.GROUP, on to another server.
-func isAggregated(ctx context.Context, client *cluster.Client, name string) bool {
+// mayBeAggregated is false for a resource that the API server is known to serve itself.
+func mayBeAggregated(ctx context.Context, client *cluster.Client, resource schema.GroupVersionResource) bool {
 	type apiService struct{ Spec struct{ Service *struct{} } }
-	found, err := cluster.Get[apiService](ctx, client, "/apis/apiregistration.k8s.io/v1/apiservices/"+name)
-	return err == nil && found.Spec.Service != nil
+	found, err := cluster.Get[apiService](ctx, client, "/apis/apiregistration.k8s.io/v1/apiservices/"+resource.Version+"."+resource.Group)
+	if err == nil {
+		return found.Spec.Service != nil
+	}
+	if scheme.Scheme.IsGroupRegistered(resource.Group) {
+		return false
+	}
+	_, err = cluster.Get[metav1.PartialObjectMetadata](ctx, client, undo.CRDsPath+"/"+resource.GroupResource().String())
+	return err != nil
 }
 
 func writeStatus(w http.ResponseWriter, status metav1.Status) {

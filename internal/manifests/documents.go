@@ -26,12 +26,18 @@ func ReadText(from io.Reader) ([]byte, error) {
 
 // Documents splits YAML or JSON into its documents, as JSON. Empty ones are
 // left out.
-func Documents(text []byte) ([]json.RawMessage, error) {
+func Documents(text []byte) ([]json.RawMessage, error) { return documentsIn(text, &size{}) }
+
+// documentsIn adds what the text's aliases copy to copies, which the files of
+// one input share: many small files could otherwise each use up the limits.
+func documentsIn(text []byte, copies *size) ([]json.RawMessage, error) {
 	var documents []json.RawMessage
-	measured := measure(text)
-	if measured.exceedsLimits() {
+	written := measure(text)
+	if written.exceedsLimits() {
 		return nil, errTooManyValues
 	}
+	measured := written.plus(*copies)
+	defer func() { *copies = measured.minus(written) }()
 	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n")) // as YAML has it
 	reader := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
 	for n := 1; ; n++ {
@@ -43,7 +49,9 @@ func Documents(text []byte) ([]json.RawMessage, error) {
 			return nil, withoutValues(err, text)
 		}
 		if values, ok := jsonStream(chunk); ok {
-			documents = append(documents, values...)
+			if documents = append(documents, values...); len(documents) > maxValues {
+				return nil, errTooManyValues
+			}
 			continue
 		}
 		document, err := fromYAML(chunk, &measured)
@@ -113,15 +121,17 @@ func explainSyntax(err error, chunk []byte) error {
 	return err
 }
 
+// jsonStream stops once it is past maxValues.
 func jsonStream(chunk []byte) (values []json.RawMessage, ok bool) {
 	if !kubeyaml.IsJSONBuffer(chunk) && !bytes.HasPrefix(bytes.TrimSpace(chunk), []byte("[")) {
 		return nil, false
 	}
-	for decoder := json.NewDecoder(bytes.NewReader(chunk)); ; {
+	for decoder := json.NewDecoder(bytes.NewReader(chunk)); len(values) <= maxValues; {
 		var value json.RawMessage
 		if err := decoder.Decode(&value); err != nil {
 			return values, errors.Is(err, io.EOF)
 		}
 		values = append(values, value)
 	}
+	return values, true
 }

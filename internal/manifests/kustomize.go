@@ -50,6 +50,8 @@ type recordingFS struct {
 	filesys.FileSystem
 	in          *Input
 	remoteBases bool
+	// total is all that was read, a file as often as it was.
+	total size
 	// refused is the first file that was not handed over. Kustomize would bury the reason.
 	refused error
 	// sawSecret says that kustomize's errors could quote one.
@@ -78,10 +80,10 @@ func (r *recordingFS) read(path string) ([]byte, error) {
 		text, err = ReadText(bytes.NewReader(text))
 	}
 	if err == nil {
-		err = checkLimits(text)
+		err = r.total.addText(text)
 	}
-	if err == nil && !r.remoteBases && isKustomization(filepath.Base(path)) {
-		err = refuseRemoteBases(text)
+	if err == nil && !r.remoteBases {
+		err = refuseRemoteBases(text) // behind a link, a kustomization has any name
 	}
 	return text, err
 }
@@ -96,7 +98,7 @@ var (
 func refuseRemoteBases(text []byte) error {
 	var kustomization types.Kustomization
 	if err := kustomization.Unmarshal(text); err != nil {
-		return nil //nolint:nilerr // kustomize reports it
+		return nil //nolint:nilerr // it is none, or kustomize reports it
 	}
 	bases := kustomization.Bases //nolint:staticcheck // kustomize still follows them
 	for _, entry := range slices.Concat(kustomization.Resources, bases, kustomization.Components, kustomization.Generators, kustomization.Transformers, kustomization.Validators) {

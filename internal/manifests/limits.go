@@ -21,13 +21,15 @@ const (
 var (
 	errTooLarge      = fmt.Errorf("it is over the limit of %d MiB", MaxFile>>20)
 	errTooManyValues = fmt.Errorf("it is over the limit of %d values; split it into several files", maxValues)
-	errTooManyCopies = fmt.Errorf("with its YAML aliases written out, it is over the limit of %d MiB or %d values", MaxFile>>20, maxValues)
+	errTooManyCopies = fmt.Errorf("with the YAML aliases written out, the input is over the limit of %d MiB or %d values", MaxFile>>20, maxValues)
 )
 
 // size is what a text takes once it is parsed.
 type size struct{ bytes, values int }
 
 func (s size) plus(more size) size { return size{s.bytes + more.bytes, s.values + more.values} }
+
+func (s size) minus(less size) size { return size{s.bytes - less.bytes, s.values - less.values} }
 
 func (s size) exceedsLimits() bool { return s.bytes > MaxFile || s.values > maxValues }
 
@@ -92,13 +94,16 @@ func (c *aliasCounter) expand(node *yaml.Node) size {
 	return whole
 }
 
-// checkLimits is for a text that another parser will read.
-func checkLimits(text []byte) error {
-	measured := measure(text)
-	if measured.exceedsLimits() {
+// addText counts a text that another parser will read.
+func (s *size) addText(text []byte) error {
+	*s = s.plus(measure(text))
+	switch {
+	case s.bytes > MaxFile:
+		return errTooLarge
+	case s.values > maxValues:
 		return errTooManyValues
 	}
-	if err := measured.addAliases(text); errors.Is(err, errTooManyCopies) {
+	if err := s.addAliases(text); errors.Is(err, errTooManyCopies) {
 		return err
 	}
 	return nil

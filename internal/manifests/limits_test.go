@@ -3,6 +3,7 @@
 package manifests
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -50,6 +51,29 @@ func TestHugeInputsAreRefusedBeforeTheyGrow(t *testing.T) {
 			if err == nil || !strings.Contains(err.Error(), "over the limit") || !strings.Contains(err.Error(), "input.yaml") || allocated > 2*MaxFile {
 				t.Errorf("%s in %s: %d MiB, and %.200v", name, path, allocated>>20, err)
 			}
+		}
+	}
+}
+
+func TestValuesWithoutCommasAreCounted(t *testing.T) {
+	if _, err := Documents([]byte("{}" + strings.Repeat(" 1", maxValues))); !errors.Is(err, errTooManyValues) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestFilesShareTheLimitOnAliases(t *testing.T) {
+	t.Chdir(t.TempDir())
+	text := "a: &a " + strings.Repeat("x", 1<<10) + "\nb: [" + strings.Repeat("*a,", 4) + "]\n"
+	must(t, os.WriteFile("a.yaml", []byte(text), 0o600))
+	nearlyFull := size{bytes: MaxFile - 8<<10}
+	in, reader := &Input{copies: nearlyFull}, NewReader(nil)
+	*reader.copies = nearlyFull
+	for _, want := range []error{nil, errTooManyCopies} {
+		if err := in.addFile("a.yaml"); !errors.Is(err, want) {
+			t.Errorf("as a manifest: got %v, want %v", err, want)
+		}
+		if _, err := reader.Documents("a.yaml"); !errors.Is(err, want) {
+			t.Errorf("as documents: got %v, want %v", err, want)
 		}
 	}
 }
@@ -107,6 +131,12 @@ func TestReadingRunsNoGit(t *testing.T) {
 		if _, err := NewReader(nil).Read([]string{"."}); err == nil || !strings.Contains(err.Error(), "kubectl kustomize") {
 			t.Errorf("%s: got %v", line, err)
 		}
+		must(t, os.Rename("kustomization.yaml", "linked"))
+		must(t, os.Symlink("linked", "kustomization.yaml"))
+		if _, err := NewReader(nil).Read([]string{"."}); err == nil || !strings.Contains(err.Error(), "kubectl kustomize") {
+			t.Errorf("%s, behind a link: got %v", line, err)
+		}
+		must(t, os.Remove("kustomization.yaml"))
 	}
 }
 

@@ -41,12 +41,12 @@ func ObjectsOf[T any](in *Input, kind string) []T {
 	return all
 }
 
-func objectsIn(source string, read func() ([]byte, error)) ([]Object, error) {
+func objectsIn(source string, read func() ([]byte, error), copies *size) ([]Object, error) {
 	text, err := read()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}
-	documents, err := Documents(text)
+	documents, err := documentsIn(text, copies)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}

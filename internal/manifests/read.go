@@ -23,17 +23,21 @@ type Input struct {
 	Objects []Object
 	// Sources are what the user named, and Files all that was opened for them.
 	Sources, Files []string
+
+	copies size
 }
 
 // Reader reads inputs. It may be used again, and then remembers standard input.
 type Reader struct {
 	stdin       func() ([]byte, error)
 	remoteBases bool
+	// copies is shared by all calls of Documents.
+	copies *size
 }
 
 // NewReader returns a Reader for which "-" is stdin.
 func NewReader(stdin io.Reader) Reader {
-	return Reader{stdin: sync.OnceValues(func() ([]byte, error) { return ReadText(stdin) })}
+	return Reader{copies: &size{}, stdin: sync.OnceValues(func() ([]byte, error) { return ReadText(stdin) })}
 }
 
 // WithRemoteBases returns a Reader that lets kustomize run git for a base in
@@ -70,7 +74,7 @@ func (r Reader) Documents(path string) ([]Object, error) {
 	if path != Stdin {
 		read = func() ([]byte, error) { return ReadFile(path) }
 	}
-	return objectsIn(path, read)
+	return objectsIn(path, read, r.copies)
 }
 
 func (in *Input) addPath(path string, remoteBases bool) error {
@@ -109,7 +113,7 @@ func (in *Input) addFile(path string) error {
 }
 
 func (in *Input) addText(source string, read func() ([]byte, error)) error {
-	objects, err := objectsIn(source, read)
+	objects, err := objectsIn(source, read, &in.copies)
 	if err != nil {
 		return err
 	}

@@ -131,7 +131,7 @@ func (s *Summary) Apply(u *Update) {
 // Redact hides Secrets in an update, and gives it its header.
 func (u *Update) Redact(run string, id int, hide *redact.Redactor) {
 	u.Event, u.ID, u.Version, u.Run = "update", id, Version, run
-	u.Findings, u.Output = redactFindings(u.Findings, hide), hide.Lines(u.Output)
+	u.Findings, u.Output = redactFindings(u.Findings, hide), hide.Printed(u.Output)
 	u.Stored = hide.Text(u.Stored)
 }
 
@@ -158,7 +158,7 @@ func New(run string, ex *proxy.Exchange, report findings.Report, hide *redact.Re
 	// The bodies go first: hiding their values is also how the text's are learnt.
 	c.Request, c.Redacted = hide.Request(report.Review.Raw)
 	c.setResponse(ex.Response.Body, report.Review.IsSecret(), hide)
-	c.Message, c.Warnings, c.Output = hide.Text(report.Message), hide.Lines(report.Warnings), hide.Lines(ex.Output)
+	c.Message, c.Warnings, c.Output = hide.Text(report.Message), hide.Lines(report.Warnings), hide.Printed(ex.Output)
 	c.Findings = redactFindings(report.Findings, hide)
 	if c.Verdict == findings.Patched {
 		c.Stored = NotChecked

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/binary"
+	"slices"
 	"strings"
 )
 
@@ -18,8 +19,9 @@ const (
 	maxToken, maxDense, stride = 4 << 10, 4 << 10, 4
 
 	// maxWindows is what one index holds: 4 MiB of large values, or 1 MiB of small ones.
-	maxWindows = 1 << 20
-	filterBits = 22
+	maxWindows    = 1 << 20
+	filterBits    = 22
+	maxRegistries = 256
 )
 
 // span is a part of a text, in bytes.
@@ -31,6 +33,8 @@ type index struct {
 	windows map[[window]byte]bool
 	// starts has the first bytes of each value, at each length below window. It is true for a whole value.
 	starts map[string]bool
+	// registries are those of pull Secrets. An image's name is no echo of them.
+	registries []string
 	// filter has a bit for the first bytes of each of those, and spares most look-ups.
 	filter [1 << filterBits / 64]uint64
 }
@@ -56,11 +60,16 @@ func (x *index) add(value string) {
 		return
 	}
 	isDocument := len(trimmed) > maxToken || strings.Contains(trimmed, "\n") || strings.HasPrefix(trimmed, `{"`)
-	if !isDocument {
+	if !isDocument || len(trimmed) < longRun {
 		x.addToken([]byte(trimmed))
 		return
 	}
 	x.addWindows([]byte(value), false)
+	for _, registry := range registriesIn(trimmed) {
+		if len(x.registries) < maxRegistries && !slices.Contains(x.registries, registry) {
+			x.registries = append(x.registries, registry)
+		}
+	}
 	// Process output comes a line at a time.
 	for line := range strings.Lines(trimmed) {
 		if line = strings.TrimSpace(line); len(line) >= window && len(line) < longRun {
@@ -89,12 +98,27 @@ func (x *index) addWindows(value []byte, isToken bool) {
 	}
 }
 
-// find returns the parts of data that are parts of values, and have at least that many bytes.
-func (x *index) find(data []byte, least int) (found []span) {
+// threshold says which echoes count.
+type threshold struct {
+	// length is the fewest bytes in a row.
+	length int
+	// onlyTokens leaves documents out.
+	onlyTokens bool
+}
+
+func (x *index) isRegistry(run []byte) bool {
+	address := string(bytes.Trim(run, " \n\t\":/"))
+	return slices.ContainsFunc(x.registries, func(registry string) bool { return strings.Contains(registry, address) })
+}
+
+// find returns the parts of data that are parts of values.
+func (x *index) find(data []byte, least threshold) (found []span) {
 	var run span
 	var ofToken bool
 	endRun := func() {
-		if length := run.end - run.start; length > 0 && length >= least && (ofToken || length >= longRun) {
+		length := run.end - run.start
+		ofDocument := !ofToken && !least.onlyTokens && length >= longRun && !x.isRegistry(data[run.start:run.end])
+		if length >= least.length && (ofToken || ofDocument) {
 			found = append(found, run)
 		}
 	}

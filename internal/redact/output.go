@@ -3,6 +3,7 @@ package redact
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -90,9 +91,32 @@ func (r *Redactor) Flush() {
 	for i, line := range ready {
 		texts[i] = line.text
 	}
-	for i, text := range r.Lines(texts) {
+	for i, text := range r.hideOutput(texts) {
 		ready[i].show(text)
 	}
+}
+
+// Printed is for a copy of what a webhook has printed, which cannot wait for an answer.
+func (r *Redactor) Printed(lines []string) []string {
+	if r != nil && len(lines) > 0 && r.output.isHolding() {
+		return []string{"(not kept here: it was printed during an unanswered call about a Secret)"}
+	}
+	return r.hideOutput(lines)
+}
+
+// hideOutput first learns from the patches in the lines, which a webhook may fail to return.
+func (r *Redactor) hideOutput(lines []string) []string {
+	if r != nil && len(lines) > 0 && r.sawSecret.Load() {
+		text := []byte(strings.Join(lines, "\n"))
+		r.learnLater(len(text), func() []string { return valuesInText(text) })
+	}
+	return r.Lines(lines)
+}
+
+func (o *heldOutput) isHolding() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.open) > 0
 }
 
 func (o *heldOutput) end(call int) {

@@ -16,6 +16,7 @@ import (
 	"sort"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/whdev/whdev/internal/jsondoc"
@@ -35,8 +36,9 @@ var isPlaceholder = regexp.MustCompile(`^\[redacted( [0-9a-f]{6})?\]$`).MatchStr
 
 // Redactor hides Secrets. A nil Redactor hides nothing. It may be used concurrently.
 type Redactor struct {
-	key    []byte
-	output heldOutput
+	key       []byte
+	output    heldOutput
+	sawSecret atomic.Bool
 
 	// unread are requests and answers whose values are not yet in the index.
 	// Reading them is left to whoever needs it, so that no call waits for it.
@@ -67,6 +69,7 @@ func HoldsSecret(data []byte) bool { return bytes.Contains(data, []byte(`"Secret
 // It must see a request before the webhook can echo it.
 func (r *Redactor) Learn(review []byte) {
 	if r != nil && HoldsSecret(review) {
+		r.sawSecret.Store(true)
 		r.learnLater(len(review), func() []string { return valuesIn(jsondoc.Parse(review)) })
 	}
 }
@@ -113,7 +116,11 @@ func (r *Redactor) knowsAny() bool {
 }
 
 // echoes returns the parts of text that hold at least that many bytes of a value in a row.
-func (r *Redactor) echoes(text []byte, least int) []span {
+func (r *Redactor) echoes(text []byte, length int) []span {
+	return r.echoesOver(text, threshold{length: length})
+}
+
+func (r *Redactor) echoesOver(text []byte, least threshold) []span {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.catchUp(); len(r.indexes) == 0 {

@@ -57,6 +57,68 @@ func TestOtherObjectsLoseOnlyLongRuns(t *testing.T) {
 	}
 }
 
+func TestAnImageIsNoEchoOfAPullSecret(t *testing.T) {
+	const entry = `{"https://registry.example.com/v1/":{"auth":"q8Zr4Lw0pXv7Tn2K"}}`
+	for _, config := range []string{`{"auths":` + entry + `}`, entry} {
+		r := knowing(config)
+		if got, hidden := r.Request([]byte(`{"object":{"kind":"Pod","image":"registry.example.com/app:1"}}`)); hidden {
+			t.Errorf("got %s", got)
+		}
+		if got := r.Text("saw " + config); got != "saw "+Withheld {
+			t.Errorf("got %s", got)
+		}
+	}
+}
+
+func TestKeysOfOtherObjects(t *testing.T) {
+	r := knowing("correct-horse-battery", "spec:\n  imagePullPolicy: Always\n")
+	got, _ := r.Request([]byte(`{"object":{"kind":"Pod","labels":{"correct-horse-battery":{"a":"correct-horse-battery"}},"imagePullPolicy":"Never"}}`))
+	if strings.Contains(string(got), "horse") || !strings.Contains(string(got), `"imagePullPolicy":"Never"`) {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAShortDocumentIsFound(t *testing.T) {
+	for _, value := range []string{"root\nhunt3r", `{"a":"b3x"}`} {
+		if got := knowing(value).Text("saw " + value); got != "saw "+Withheld {
+			t.Errorf("got %q", got)
+		}
+	}
+}
+
+func TestAPatchThatIsNotReturnedWhole(t *testing.T) {
+	const value = "correct-horse-battery"
+	patch := `[{"op":"add","path":"/data/a","value":"` + b64(value) + `"}]`
+	body := `{"response":{"patch":"` + b64(patch) + `"}}`
+	for name, test := range map[string]struct{ logged, answer string }{
+		"after a stray line": {"made " + value, "starting\n" + body},
+		"cut short":          {"made " + value, body[:len(body)-5]},
+		"never, as JSON":     {patch, ""},
+		"never, in a log":    {fmt.Sprintf(`{"msg":%q}`, patch), ""},
+		"never, in base64":   {b64(patch), ""},
+		"never, from Python": {`[{'op': 'add', 'path': '/stringData', 'value': {'a': b'` + value + `'}}]`, "<html>"},
+		"never, from Go":     {"[{Op:add Path:/data/a Value:" + b64(value) + "}]", ""},
+	} {
+		r := New()
+		r.Witness([]byte(`{"object":{"kind":"Secret","metadata":{}}}`))([]byte(test.answer))
+		if got := r.Printed([]string{test.logged}); !strings.Contains(got[0], Withheld) || r.Text(value) != Withheld {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestACopyOfTheOutputDoesNotOvertakeAnAnswer(t *testing.T) {
+	r := New()
+	answered := r.Witness(secretWith("old"))
+	if got := r.Printed([]string{"made new-password"}); strings.Contains(got[0], "new-password") {
+		t.Errorf("got %q", got)
+	}
+	answered(nil)
+	if got := r.Printed([]string{"a trace"}); got[0] != "a trace" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestKeysOfAMutatedSecret(t *testing.T) {
 	const value = "correct-horse-battery"
 	request := fmt.Sprintf(`{"object":{"kind":"Secret","data":{"password":%q,"%[2]s":""},"metadata":{"labels":{"%[2]s":"%[2]s"},`+

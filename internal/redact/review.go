@@ -40,10 +40,15 @@ func (r *Redactor) hideInObjects(doc jsondoc.Value) {
 	jsondoc.Walk(doc, func(path jsondoc.Path, value jsondoc.Value) bool {
 		switch parent := value.(type) {
 		case jsondoc.Object:
-			for key, field := range parent {
+			for _, key := range jsondoc.Keys(parent) {
 				names := key == "apiVersion" || key == "kind" || path.Last() == "metadata" && (key == "name" || key == "namespace")
-				if text, ok := field.(string); ok && !names {
+				if text, ok := parent[key].(string); ok && !names {
 					parent[key] = r.hideEchoes(text, longRun)
+				}
+				// A document may well have the names of this object's fields in it.
+				if len(key) >= longRun && len(r.echoesOver([]byte(key), threshold{length: longRun, onlyTokens: true})) > 0 {
+					parent[r.placeholder(key)] = parent[key]
+					delete(parent, key)
 				}
 			}
 		case jsondoc.List:

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"regexp"
 	"strings"
 
 	"sigs.k8s.io/yaml"
@@ -85,6 +86,9 @@ func bytesOf(value jsondoc.Value) (decoded []byte, ok bool) {
 }
 
 func valuesInAnswer(body []byte) (values []string) {
+	if !json.Valid(body) {
+		values = valuesInText(body)
+	}
 	doc := jsondoc.Parse(body)
 	if doc == nil {
 		asJSON, _ := yaml.YAMLToJSON(body) // what is neither has no values to find
@@ -127,7 +131,7 @@ func unwrap(patch jsondoc.Value) jsondoc.Value {
 // valuesInPatch reads a JSON patch, a merge patch or a whole Secret, with keys in any case.
 func valuesInPatch(patch jsondoc.Value) (values []string) {
 	if text, unparsed := patch.(string); unparsed {
-		return []string{text}
+		return append(valuesInText([]byte(text)), text)
 	}
 	jsondoc.Walk(patch, func(_ jsondoc.Path, value jsondoc.Value) bool {
 		fields := jsondoc.Object{}
@@ -143,4 +147,56 @@ func valuesInPatch(patch jsondoc.Value) (values []string) {
 		return true
 	})
 	return values
+}
+
+var (
+	// dataOperation finds the value of an operation on a Secret's data, as JSON and most languages print it.
+	dataOperation = regexp.MustCompile(`(?i)/(?:string)?data\b[^{}]{0,400}?\bvalue["']?\s*[:=]\s*(\{[^{}]*|b?"[^"]*|b?'[^']*|[\w+/=]+)`)
+	mapValue      = regexp.MustCompile(`:\s*(b?"[^"]*|b?'[^']*|[\w+/=]+)`)
+	openingQuote  = regexp.MustCompile(`^b?["']`)
+)
+
+// valuesInText finds patches in what does not parse: a log, or an answer that is cut short.
+func valuesInText(text []byte) (values []string) {
+	search(text, func(view []byte) []span {
+		if !bytes.Contains(view, []byte("/data")) && !bytes.Contains(view, []byte("/stringData")) {
+			return nil
+		}
+		for _, operation := range dataOperation.FindAllSubmatch(view, -1) {
+			found := [][][]byte{operation}
+			if operation[1][0] == '{' {
+				found = mapValue.FindAllSubmatch(operation[1], -1)
+			}
+			for _, match := range found {
+				values = append(values, valuesOfCut(string(openingQuote.ReplaceAll(match[1], nil)))...)
+			}
+		}
+		return nil
+	}, 0)
+	return values
+}
+
+// valuesOfCut is valuesOf for a string that may lack its end.
+func valuesOfCut(text string) []string {
+	if len(text) < window || strings.HasPrefix(text, Marker) {
+		return nil
+	}
+	return append(valuesOf(text), valuesOf(text[:len(text)/4*4])...)
+}
+
+// registriesIn returns the addresses in the configuration of a pull Secret.
+func registriesIn(value string) (addresses []string) {
+	if !strings.HasPrefix(value, "{") {
+		return nil
+	}
+	config := jsondoc.Get[jsondoc.Object](jsondoc.Parse([]byte(value)))
+	if auths, isCurrentFormat := config["auths"].(jsondoc.Object); isCurrentFormat {
+		return jsondoc.Keys(auths)
+	}
+	for address, entry := range config {
+		if jsondoc.Get[string](entry, "auth") != "" {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
 }

@@ -167,12 +167,14 @@ func Objection(ctx context.Context, client *cluster.Client, crd *manifests.CRD, 
 }
 
 // Within limits the conversion to a scope, where the kind allows that. If the
-// installed CRD has no working converter, it also serves the given one's versions.
+// installed CRD is as InstallCRDs leaves one without a converter, it also serves the given one's versions.
 func (c Conversion) Within(ctx context.Context, client *cluster.Client, within scope.Scope, given, installed *manifests.CRD) Conversion {
 	if installed.Spec.Scope == apiextensionsv1.NamespaceScoped && !within.All {
 		c.Namespaces = within.Namespaces
 	}
-	if len(without(ServedVersions(given), ServedVersions(installed))) > 0 && mayLackConverter(ctx, client, installed) {
+	servesOnlyStorage := !serveOnlyStorage(installed.DeepCopy())
+	lacksVersions := len(without(ServedVersions(given), ServedVersions(installed))) > 0
+	if servesOnlyStorage && lacksVersions && converterOf(ctx, client, installed) != present {
 		defined := func(name string) bool {
 			return slices.ContainsFunc(installed.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == name })
 		}

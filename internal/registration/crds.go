@@ -33,11 +33,13 @@ type Installed struct{ Created, Narrowed []string }
 // A served version that nothing converts keeps namespaces from being deleted,
 // so such versions are served only while a run converts them. A sandbox has no
 // need of that, and the CRDs that are in it get the input's versions.
-func InstallCRDs(ctx context.Context, client *cluster.Client, crds []manifests.CRD, sandbox bool) (installed Installed, err error) {
+func InstallCRDs(ctx context.Context, client *cluster.Client, crds []manifests.CRD, sandbox bool, intercepted []string) (installed Installed, err error) {
 	var mu sync.Mutex
 	err = each(crds, func(given manifests.CRD) error {
 		crd := installable(&given)
-		narrowed := !sandbox && mayLackConverter(ctx, client, crd) && serveOnlyStorage(crd)
+		converter := converterOf(ctx, client, crd)
+		needsWhdev := converter == absent || converter == unverified && slices.Contains(intercepted, crd.Name)
+		narrowed := !sandbox && needsWhdev && serveOnlyStorage(crd)
 		_, err := cluster.Send(ctx, client.Request(http.MethodPost, undo.CRDsPath), crd)
 		switch {
 		case apierrors.IsAlreadyExists(err) && !sandbox:
@@ -89,14 +91,31 @@ func serveOnlyStorage(crd *manifests.CRD) (changed bool) {
 	return changed
 }
 
-// mayLackConverter is false for a CRD that needs no converter, or whose converter's Service exists.
-func mayLackConverter(ctx context.Context, client *cluster.Client, crd *manifests.CRD) bool {
-	converter, ok := manifests.Converter(crd)
-	if !ok || converter.Service == nil {
-		return ok
+// presence says whether a CRD has the converter that it needs.
+type presence int
+
+const (
+	present presence = iota
+	absent
+	// unverified is a converter at a URL, or behind a Service that cannot be read.
+	unverified
+)
+
+func converterOf(ctx context.Context, client *cluster.Client, crd *manifests.CRD) presence {
+	converter, needsOne := manifests.Converter(crd)
+	switch {
+	case !needsOne:
+		return present
+	case converter.Service == nil:
+		return unverified
 	}
-	_, err := serviceOf(ctx, client, converter.Service)
-	return err != nil
+	switch _, err := serviceOf(ctx, client, converter.Service); {
+	case err == nil:
+		return present
+	case apierrors.IsNotFound(err):
+		return absent
+	}
+	return unverified
 }
 
 // awaitServed returns once discovery has the versions, since a manager asks it only at its start.

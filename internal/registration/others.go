@@ -8,13 +8,17 @@ import (
 	"net/http"
 	"net/url"
 	"reflect"
+	"slices"
 	"strconv"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
 	"github.com/whdev/whdev/internal/cluster"
 	"github.com/whdev/whdev/internal/manifests"
@@ -86,17 +90,19 @@ func (e Endpoint) isLoopback() bool {
 
 func cannotPassOn(crd string, cause error) error {
 	return &StoppedError{fmt.Sprintf("other namespaces' objects of %s could not go on to the installed conversion webhook, so whdev leaves it alone: %v; "+
-		"use the relay route, with a --relay-namespace from which that webhook can be reached, or use --sandbox", crd, cause)}
+		"use the relay route, with a --relay-namespace from which that webhook can be reached, or use --sandbox; on a cluster of your own, -A converts them all", crd, cause)}
 }
 
-// healthOf has the API server convert one stored object, if there is one that the user may read.
+// healthOf has the API server convert one stored object. Without one that the
+// user may read, the converter counts as working unless something speaks against it.
 func healthOf(ctx context.Context, client *cluster.Client, crd *manifests.CRD) wire.Health {
-	if _, ok := manifests.Converter(crd); !ok {
+	converter, ok := manifests.Converter(crd)
+	if !ok {
 		return wire.Working
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	health := wire.Unknown
+	fails, forbidden := false, false
 	for _, version := range crd.Spec.Versions {
 		if !version.Served || version.Storage {
 			continue
@@ -106,11 +112,31 @@ func healthOf(ctx context.Context, client *cluster.Client, crd *manifests.CRD) w
 		if err == nil && len(list.Items) > 0 {
 			return wire.Working
 		}
-		if apierrors.IsInternalError(err) || ctx.Err() != nil {
-			health = wire.Broken
-		}
+		fails = fails || apierrors.IsInternalError(err) || ctx.Err() != nil
+		forbidden = forbidden || apierrors.IsForbidden(err)
 	}
-	return health
+	if fails {
+		return wire.Broken
+	}
+	ready, known := hasReadyEndpoint(ctx, client, converter.Service)
+	if ready || forbidden && !known {
+		return wire.Working
+	}
+	return wire.Unknown
+}
+
+func hasReadyEndpoint(ctx context.Context, client *cluster.Client, service *admissionv1.ServiceReference) (ready, known bool) {
+	if service == nil {
+		return false, false
+	}
+	ofService := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name}
+	all, err := client.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx, ofService)
+	if err != nil {
+		return false, false
+	}
+	isReady := func(endpoint discoveryv1.Endpoint) bool { return ptr.Deref(endpoint.Conditions.Ready, true) }
+	hasReady := func(slice discoveryv1.EndpointSlice) bool { return slices.ContainsFunc(slice.Endpoints, isReady) }
+	return slices.ContainsFunc(all.Items, hasReady), true
 }
 
 // setSplit tells the route how to divide a CRD's conversions, unless it knows.

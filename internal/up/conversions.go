@@ -10,6 +10,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/whdev/whdev/internal/cluster"
 	"github.com/whdev/whdev/internal/manifests"
@@ -20,7 +21,7 @@ import (
 )
 
 func (d *decision) installCRDs(ctx context.Context) error {
-	installed, err := registration.InstallCRDs(ctx, d.client, d.input.CRDs, d.run.Sandbox)
+	installed, err := registration.InstallCRDs(ctx, d.client, d.input.CRDs, d.run.Sandbox, d.interceptedCRDs())
 	if len(installed.Created) > 0 && !d.run.Sandbox {
 		d.run.console.Say("installed %s, which will stay: %s", words.Count(len(installed.Created), "CRD"), words.List(installed.Created))
 	}
@@ -30,19 +31,25 @@ func (d *decision) installCRDs(ctx context.Context) error {
 	return err
 }
 
+func (d *decision) interceptedCRDs() (names []string) {
+	for _, target := range d.Intercept {
+		if name, isCRD := strings.CutPrefix(target, "crd/"); isCRD {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 func (d *decision) pickConversions(ctx context.Context, converted []manifests.CRD) error {
-	asked := map[string]bool{}
-	for _, name := range d.Intercept {
-		if name, isCRD := strings.CutPrefix(name, "crd/"); isCRD {
-			if asked[name] = true; !slices.ContainsFunc(converted, func(crd manifests.CRD) bool { return crd.Name == name }) {
-				converted = append(converted, manifests.CRD{})
-				converted[len(converted)-1].Name = name
-			}
+	asked := d.interceptedCRDs()
+	for _, name := range asked {
+		if !slices.ContainsFunc(converted, func(crd manifests.CRD) bool { return crd.Name == name }) {
+			converted = append(converted, manifests.CRD{ObjectMeta: metav1.ObjectMeta{Name: name}})
 		}
 	}
 	var passedOver []string
 	for _, given := range converted {
-		objection, err := d.pickConversion(ctx, &given, asked[given.Name])
+		objection, err := d.pickConversion(ctx, &given, slices.Contains(asked, given.Name))
 		if err != nil {
 			return err
 		}

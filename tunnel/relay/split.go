@@ -10,14 +10,9 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"sync/atomic"
-	"time"
 
 	"github.com/whdev/whdev/tunnel/wire"
 )
-
-// applyWindow is longer than the conversions of one server-side apply lie apart.
-const applyWindow = 5 * time.Second
 
 // split divides the objects of a ConversionReview by their namespaces, has
 // each part converted by its own converter, and joins the answers in order.
@@ -25,9 +20,8 @@ type split struct {
 	wire.Split
 	converter *upstream
 	// lost is told when the run has cut others off from a converter that worked.
-	lost func(error)
-	// othersConverted is when someone else's object last was, in Unix nanoseconds.
-	othersConverted atomic.Int64
+	lost         func(error)
+	ours, others recentObjects
 }
 
 // fields is a JSON object whose keys keep their case, and whose values are not parsed.
@@ -38,15 +32,19 @@ func fieldsOf(data []byte) (object fields) {
 	return object
 }
 
-func (f fields) text(key string) (text string) {
-	_ = json.Unmarshal(f[key], &text) // anything else is no text
+func textOf(data []byte) (text string) {
+	_ = json.Unmarshal(data, &text) // anything else is no text
 	return text
 }
 
-func (f fields) list(key string) (items []json.RawMessage) {
-	_ = json.Unmarshal(f[key], &items) // anything else has no items
+func listOf(data []byte) (items []json.RawMessage) {
+	_ = json.Unmarshal(data, &items) // anything else has no items
 	return items
 }
+
+func (f fields) text(key string) string { return textOf(f[key]) }
+
+func (f fields) list(key string) []json.RawMessage { return listOf(f[key]) }
 
 func encode[T any](value T) json.RawMessage {
 	encoded, _ := json.Marshal(value) // it is made of valid JSON
@@ -72,7 +70,9 @@ func newSplit(spec wire.Split, lost func(error)) (*split, error) {
 		return s, err
 	}
 	// A converter without pods refuses connections, where a NetworkPolicy drops them.
-	err = s.converter.check()
+	if err = s.converter.check(); err == nil {
+		s.Health = wire.Working
+	}
 	var network net.Error
 	dropped := errors.As(err, &network) && network.Timeout()
 	if spec.Health == wire.Working || dropped {
@@ -82,14 +82,17 @@ func newSplit(spec wire.Split, lost func(error)) (*split, error) {
 }
 
 // isLocal reports whether an object is for the local webhook. Server-side apply
-// also converts parts of an object, without metadata, just after the whole of it.
-// Such a part is the user's only if nobody else's object has just been converted.
+// also converts parts of an object, without a namespace, just after the whole
+// of it. In doubt, such a part is someone else's.
 func (s *split) isLocal(object json.RawMessage) bool {
-	namespace := fieldsOf(fieldsOf(object)["metadata"]).text("namespace")
-	if namespace == "" {
-		return time.Since(time.Unix(0, s.othersConverted.Load())) > applyWindow
+	if namespace := namespaceOf(object); namespace != "" {
+		return slices.Contains(s.Namespaces, namespace)
 	}
-	return slices.Contains(s.Namespaces, namespace)
+	return s.others.isIdle() || s.ours.havePart(object) && !s.others.havePart(object)
+}
+
+func namespaceOf(object json.RawMessage) string {
+	return fieldsOf(fieldsOf(object)["metadata"]).text("namespace")
 }
 
 func (s *split) serve(ctx context.Context, request wire.Request, local handler) wire.Response {
@@ -108,7 +111,7 @@ func (s *split) serve(ctx context.Context, request wire.Request, local handler) 
 	case len(objects) == 0:
 		return wire.Failure("the request is not a ConversionReview with objects")
 	case len(others) == 0:
-		return local(ctx, request)
+		return s.convertOurs(ctx, request, local)
 	case len(ours) == 0:
 		return s.convertOthers(ctx, request)
 	}
@@ -117,8 +120,14 @@ func (s *split) serve(ctx context.Context, request wire.Request, local handler) 
 	otherRequest.Body = review.withObjects("request", "objects", others)
 	otherResponse := make(chan wire.Response, 1)
 	go func() { otherResponse <- s.convertOthers(ctx, otherRequest) }()
-	ourResponse := local(ctx, ourRequest)
+	ourResponse := s.convertOurs(ctx, ourRequest, local)
 	return join(isOurs, answer{ourResponse, len(ours)}, answer{<-otherResponse, len(others)})
+}
+
+func (s *split) convertOurs(ctx context.Context, request wire.Request, local handler) wire.Response {
+	response := local(ctx, request)
+	s.ours.note(request, response)
+	return response
 }
 
 // convertOthers answers as the cluster would without the run.
@@ -140,7 +149,7 @@ func (s *split) convertOthers(ctx context.Context, request wire.Request) wire.Re
 			return wire.Failure(outside + "the installed conversion webhook gave no answer: " + err.Error())
 		}
 	}
-	s.othersConverted.Store(time.Now().UnixNano())
+	s.others.note(request, response)
 	return response
 }
 

@@ -103,6 +103,29 @@ func TestPartOfAnObjectFollowsTheWhole(t *testing.T) {
 	}
 }
 
+func TestAPartFindsItsWholeOnABusyCluster(t *testing.T) {
+	s := mustSplit(t, wire.Split{})
+	convert := func(fields string) (local bool) {
+		body := `{"request":{"desiredAPIVersion":"a/v2","objects":[{` + fields + `}]}}`
+		s.serve(t.Context(), wire.Request{Body: []byte(body)}, func(ctx context.Context, request wire.Request) wire.Response {
+			local = true
+			return converter("laptop")(ctx, request)
+		})
+		return local
+	}
+	convert(`"metadata":{"namespace":"mine"},"spec":{"size":1,"by":"none","items":[{"a":"<"},{"a":"b","c":2}],"same":true}`)
+	convert(`"metadata":{"namespace":"other"},"spec":{"size":2,"same":true}`)
+	for part, want := range map[string]bool{
+		`"spec":{"size":1}`: true, `"spec":{"size":1,"items":null}`: true, `"spec":{"items":[{"a":"\u003c"},{"c":2}]}`: true,
+		`"apiVersion":"a/v2","spec":{"by":"laptop"}`: true,
+		`"spec":{"size":2}`:                          false, `"spec":{"same":true}`: false, `"spec":{"size":1,"more":1}`: false, `"spec":{"items":[{"c":3}]}`: false,
+	} {
+		if got := convert(part); got != want {
+			t.Errorf("%s goes to the laptop: %v", part, got)
+		}
+	}
+}
+
 func TestAFaultyPartFailsTheWhole(t *testing.T) {
 	success := `{"response":{"result":{"status":"Success"},"convertedObjects":%s}}`
 	for body, want := range map[string]string{
@@ -123,7 +146,7 @@ func TestAFaultyPartFailsTheWhole(t *testing.T) {
 func TestAWorkingConverterMustStayWithinReach(t *testing.T) {
 	server, installed := installedConverter(t)
 	var lost error
-	s, err := newSplit(wire.Split{Converter: installed, Health: wire.Working}, func(cause error) { lost = cause })
+	s, err := newSplit(wire.Split{Converter: installed, Health: wire.Unknown}, func(cause error) { lost = cause })
 	if err != nil {
 		t.Fatal(err)
 	}

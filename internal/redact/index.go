@@ -19,9 +19,9 @@ const (
 	maxToken, maxDense, stride = 4 << 10, 4 << 10, 4
 
 	// maxWindows is what one index holds: 4 MiB of large values, or 1 MiB of small ones.
-	maxWindows    = 1 << 20
-	filterBits    = 22
-	maxRegistries = 256
+	maxWindows     = 1 << 20
+	filterWordBits = 18
+	maxRegistries  = 256
 )
 
 // span is a part of a text, in bytes.
@@ -35,23 +35,35 @@ type index struct {
 	starts map[string]bool
 	// registries are those of pull Secrets. An image's name is no echo of them.
 	registries []string
-	// filter has a bit for the first bytes of each of those, and spares most look-ups.
-	filter [1 << filterBits / 64]uint64
+	// filter has the windows, and the first bytes of the starts.
+	filter filter
 }
 
 func newIndex() *index { return &index{windows: map[[window]byte]bool{}, starts: map[string]bool{}} }
 
 func (x *index) isFull() bool { return len(x.windows)+len(x.starts) >= maxWindows }
 
-func filterBit(data []byte) (word uint32, mask uint64) {
-	hash := binary.LittleEndian.Uint32(data) * 2654435761 >> (32 - filterBits)
-	return hash / 64, 1 << (hash % 64)
+// filter is a Bloom filter. It spares most look-ups in a map, which are slow once that outgrows the processor's cache.
+type filter [1 << filterWordBits]uint64
+
+func filterPlace(key uint64) (word, mask uint64) {
+	hash := key * 0x9e3779b97f4a7c15
+	return hash >> (64 - filterWordBits), 1<<(hash>>40%64) | 1<<(hash>>34%64) | 1<<(hash>>28%64)
 }
 
-func (x *index) mark(data []byte) {
-	word, mask := filterBit(data)
-	x.filter[word] |= mask
+func (f *filter) add(key uint64) {
+	word, mask := filterPlace(key)
+	f[word] |= mask
 }
+
+func (f *filter) mayHave(key uint64) bool {
+	word, mask := filterPlace(key)
+	return f[word]&mask == mask
+}
+
+func startKey(data []byte) uint64 { return uint64(binary.LittleEndian.Uint32(data)) }
+
+func windowKey(data []byte) uint64 { return binary.LittleEndian.Uint64(data) }
 
 func (x *index) add(value string) {
 	trimmed := strings.TrimSpace(value)
@@ -81,7 +93,7 @@ func (x *index) add(value string) {
 func (x *index) addToken(value []byte) {
 	for n := minEcho; n < window && n <= len(value); n++ {
 		x.starts[string(value[:n])] = x.starts[string(value[:n])] || n == len(value)
-		x.mark(value)
+		x.filter.add(startKey(value))
 	}
 	x.addWindows(value, true)
 }
@@ -94,7 +106,7 @@ func (x *index) addWindows(value []byte, isToken bool) {
 	for at := 0; at+window <= len(value); at += step {
 		key := [window]byte(value[at:])
 		x.windows[key] = isToken || x.windows[key]
-		x.mark(key[:])
+		x.filter.add(windowKey(key[:]))
 	}
 }
 
@@ -123,9 +135,6 @@ func (x *index) find(data []byte, least threshold) (found []span) {
 		}
 	}
 	for at := 0; at+minEcho <= len(data); at++ {
-		if word, mask := filterBit(data[at:]); x.filter[word]&mask == 0 {
-			continue
-		}
 		length, isToken := x.match(data[at:])
 		if length == 0 {
 			continue
@@ -143,13 +152,16 @@ func (x *index) find(data []byte, least threshold) (found []span) {
 // match is the length of the window or short value at the start of data, which
 // may also be the start of a value that an ellipsis cuts short.
 func (x *index) match(data []byte) (length int, isToken bool) {
-	if len(data) >= window {
+	if len(data) >= window && x.filter.mayHave(windowKey(data)) {
 		if isToken, ok := x.windows[[window]byte(data)]; ok {
 			length = window
 			if isToken {
 				return length, true
 			}
 		}
+	}
+	if !x.filter.mayHave(startKey(data)) {
+		return length, false
 	}
 	for n := min(window-1, len(data)); n >= minEcho; n-- {
 		whole, ok := x.starts[string(data[:n])]

@@ -116,7 +116,8 @@ func (r *run) leave(s *session, cause error, interrupted bool) error {
 		r.console.Step("cleaned up", "the webhooks are removed", time.Since(start))
 		for _, c := range s.wanted.Conversions {
 			if len(c.Serve) > 0 {
-				r.console.Say("%s and its objects stay; %s", c.CRD, registration.ServesOnlyStorage)
+				r.console.Say("%s and its objects stay; %s. If kubectl asks for another, `kubectl api-resources` refreshes its cache",
+					c.CRD, registration.ServesOnlyStorage)
 			}
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
+	"github.com/whdev/whdev/internal/jsondoc"
 	"github.com/whdev/whdev/internal/undo"
 )
 
@@ -247,7 +248,10 @@ func TestPrintedRolesAddUp(t *testing.T) {
 		role := roleFor(flags...)
 		u.Contains(role, "mutatingwebhookconfigurations") // also where the user has that already
 		for document := range strings.SplitSeq(role+"---\n"+role, "---\n") {
-			u.Must(u.Apply("admin", document).Err)
+			applied := u.Apply("admin", document)
+			u.Must(applied.Err)
+			collection, _ := u.Locate(document)
+			t.Cleanup(func() { u.Delete(collection + "/" + jsondoc.Get[string](applied.Object, "metadata", "name")) })
 		}
 	}
 	u.Up(admission...).Stop()

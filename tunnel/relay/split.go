@@ -19,6 +19,8 @@ import (
 type split struct {
 	wire.Split
 	converter *upstream
+	// wasReached says that the converter completed a handshake at the start.
+	wasReached bool
 	// lost is told when the run has cut others off from a converter that worked.
 	lost         func(error)
 	ours, others recentObjects
@@ -70,9 +72,8 @@ func newSplit(spec wire.Split, lost func(error)) (*split, error) {
 		return s, err
 	}
 	// A converter without pods refuses connections, where a NetworkPolicy drops them.
-	if err = s.converter.check(); err == nil {
-		s.Health = wire.Working
-	}
+	err = s.converter.check()
+	s.wasReached = err == nil
 	var network net.Error
 	dropped := errors.As(err, &network) && network.Timeout()
 	if spec.Health == wire.Working || dropped {
@@ -143,7 +144,7 @@ func (s *split) convertOthers(ctx context.Context, request wire.Request) wire.Re
 		var err error
 		if response, err = s.converter.post(ctx, request); err != nil {
 			var untrusted *tls.CertificateVerificationError
-			if errors.As(err, &untrusted) && s.Health == wire.Working {
+			if errors.As(err, &untrusted) && s.wasReached {
 				s.lost(fmt.Errorf("the installed conversion webhook has a new certificate: %w", untrusted))
 			}
 			return wire.Failure(outside + "the installed conversion webhook gave no answer: " + err.Error())

@@ -11,7 +11,9 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/whdev/whdev/certs"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -161,5 +163,29 @@ func TestAWorkingConverterMustStayWithinReach(t *testing.T) {
 		if _, err := newSplit(wire.Split{Converter: installed, Health: health}, nil); (err != nil) != refused {
 			t.Errorf("with health %d, a closed port gives %v", health, err)
 		}
+	}
+}
+
+func TestAnUnchangedSplitKeepsWhatItHasSeen(t *testing.T) {
+	ca, err := certs.LoadCA(t.TempDir(), time.Now())
+	if err != nil {
+		t.Fatal(err)
+	}
+	pair, err := ca.Issue(time.Now(), "localhost")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, installed := installedConverter(t)
+	config := wire.Config{CertPEM: pair.CertPEM, KeyPEM: pair.KeyPEM, Splits: map[string]wire.Split{"/a": {Converter: installed}}}
+	front := NewFront(nil)
+	var got []string
+	for _, namespace := range []string{"other", ""} {
+		if err := front.Configure(config); err != nil {
+			t.Fatal(err)
+		}
+		got = append(got, convertedBy(t, front.splitAt("/a").serve(t.Context(), reviewOf(namespace), converter("laptop"))))
+	}
+	if want := "other=installed =installed"; strings.Join(got, " ") != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

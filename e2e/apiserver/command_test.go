@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
 	"github.com/whdev/whdev/internal/cluster"
@@ -92,6 +93,31 @@ func TestAReplayedCommandWritesNothing(t *testing.T) {
 	u.Eventually("the guard deletes the kubeconfig", func() error {
 		return h.Expect(!strings.Contains(u.Shell(`ls "$TMPDIR"`), "whdev-command"), "it is there")
 	})
+}
+
+func TestTheGatewayRefusesAnAPIThatItCannotPlace(t *testing.T) {
+	u := h.NewUser(t)
+	const group = "placed.example.com"
+	u.Install(h.CRD(group, "{strategy: None}"))
+	u.Install(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: placer},
+  rules: [{apiGroups: [apps, ` + group + `], resources: ["*"], verbs: [deletecollection]}]}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: placer}, roleRef: {kind: ClusterRole, name: placer}, subjects: [{kind: User, name: placer}]}`)
+	u.Must(u.Create(h.Thing(group, "v1", "kept")).Err)
+	u.EditKubeconfig(func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) { user.Impersonate = "placer" })
+	u.Write("pod.yaml", h.Pod("a", ""))
+	run, path := commandsKubeconfig(u, "replay", "-f", "pod.yaml", "--path", "/mutate")
+	defer run.Kill(false)
+	client, err := cluster.Connect(cluster.Selection{Kubeconfig: path})
+	u.Must(err)
+	deleteAll := func(collection string) error { return h.Do(client.Request(http.MethodDelete, collection)).Err }
+
+	u.Eventually("a built-in group goes on", func() error { return deleteAll("/apis/apps/v1/namespaces/" + u.Namespace + "/deployments") })
+	u.Contains(fmt.Sprint(deleteAll(things(u, group, "v1"))), "neither its APIService nor its CRD")
+	const mayGetCRDs = `[{"op":"add","path":"/rules/-","value":{"apiGroups":["apiextensions.k8s.io"],"resources":["customresourcedefinitions"],"verbs":["get"]}}]`
+	u.Must(u.Patch("/apis/rbac.authorization.k8s.io/v1/clusterroles/placer", mayGetCRDs).Err)
+	u.Eventually("a custom resource goes on", func() error { return deleteAll(things(u, group, "v1")) })
+	u.Must(u.Get(things(u, group, "v1") + "/kept").Err)
 }
 
 func TestAReplayedCommandMayWriteWhereItIsTold(t *testing.T) {

@@ -277,3 +277,19 @@ func TestAnInstalledCRDKeepsAConverterAtAURL(t *testing.T) {
 	u.Up("-f", "crd.yaml", "--install-crds", "--mutate", "secrets=/", "--to", u.FreePort()).Stop()
 	u.Contains(u.Try(h.Thing(group, "v2", "a")).String(), `"a":"external"`)
 }
+
+func TestAConverterWithAReadyEndpointIsNotCutOff(t *testing.T) {
+	u := h.NewUser(t)
+	const group = "endpoints.example.com"
+	u.Install(h.CRD(group, converterAt("clientConfig: {service: {name: shop, namespace: "+u.Namespace+"}}")))
+	u.Install("{apiVersion: v1, kind: Service, metadata: {name: shop}, spec: {ports: [{port: 443}]}}")
+	// No object is stored and the direct route dials no Service, so nothing is sent to this address.
+	const slice = `{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: shop, labels: {kubernetes.io/service-name: shop}},
+  addressType: IPv4, endpoints: [{addresses: [192.0.2.1], conditions: {ready: %t}}]}`
+	flags := []string{"--intercept", "crd/things." + group, "--to", u.Webhook(same)}
+	u.Must(u.Apply("controller", fmt.Sprintf(slice, false)).Err)
+	u.Up(flags...).Stop()
+	u.Must(u.Apply("controller", fmt.Sprintf(slice, true)).Err)
+	u.Contains(u.Run(1, append([]string{"up"}, flags...)...).Stderr, "could not go on to the installed conversion webhook")
+	u.Must(u.Leftovers())
+}

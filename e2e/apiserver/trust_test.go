@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
@@ -166,11 +165,8 @@ func TestARunEndsWhenItsClusterIsMadeAgain(t *testing.T) {
 		}
 	}))
 	up := u.Up("--mutate", "configmaps=/", "--to", u.Labeller("laptop"))
-	logInAs := func(user string) { // a token would not be sent without TLS
-		config, err := clientcmd.LoadFromFile(u.Kubeconfig)
-		u.Must(err)
-		config.AuthInfos[config.Contexts[config.CurrentContext].AuthInfo].Impersonate = user
-		u.Must(clientcmd.WriteToFile(*config, u.Kubeconfig))
+	logInAs := func(name string) { // a token would not be sent without TLS
+		u.EditKubeconfig(func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) { user.Impersonate = name })
 	}
 	logInAs("new")
 	madeAgain.Store(true)

@@ -85,10 +85,12 @@ func (p Pin) Connect(ctx context.Context) (*Client, error) {
 	if currentErr != nil || bytes.Equal(current.Kubeconfig, p.Kubeconfig) {
 		return nil, err
 	}
-	switch currentErr = p.adopt(ctx, current); {
+	currentErr = p.adopt(ctx, current)
+	sameAddress := pinned != nil && pinned.Config.Host == current.Config.Host
+	switch {
 	case currentErr == nil:
 		return current, nil
-	case errors.Is(currentErr, ErrClusterReplaced) && pinned != nil && pinned.Config.Host == current.Config.Host:
+	case errors.Is(currentErr, ErrClusterReplaced) && sameAddress:
 		return nil, currentErr // the pinned kubeconfig failed on the new cluster's certificate
 	case errors.Is(currentErr, ErrClusterReplaced):
 		return nil, fmt.Errorf("%w; context %q now leads to another cluster, which this run does not enter: start whdev again to use that one",

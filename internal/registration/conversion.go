@@ -172,9 +172,8 @@ func (c Conversion) Within(ctx context.Context, client *cluster.Client, within s
 	if installed.Spec.Scope == apiextensionsv1.NamespaceScoped && !within.All {
 		c.Namespaces = within.Namespaces
 	}
-	servesOnlyStorage := !serveOnlyStorage(installed.DeepCopy())
 	lacksVersions := len(without(ServedVersions(given), ServedVersions(installed))) > 0
-	if servesOnlyStorage && lacksVersions && converterOf(ctx, client, installed) != present {
+	if servesOnlyStorage(installed) && lacksVersions && converterOf(ctx, client, installed) != present {
 		defined := func(name string) bool {
 			return slices.ContainsFunc(installed.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == name })
 		}

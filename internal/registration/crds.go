@@ -37,9 +37,10 @@ func InstallCRDs(ctx context.Context, client *cluster.Client, crds []manifests.C
 	var mu sync.Mutex
 	err = each(crds, func(given manifests.CRD) error {
 		crd := installable(&given)
-		converter := converterOf(ctx, client, crd)
-		needsWhdev := converter == absent || converter == unverified && slices.Contains(intercepted, crd.Name)
-		narrowed := !sandbox && needsWhdev && serveOnlyStorage(crd)
+		narrowed := !sandbox && !servesOnlyStorage(crd) && dependsOnRun(ctx, client, crd, intercepted)
+		if narrowed {
+			serveOnlyStorage(crd)
+		}
 		_, err := cluster.Send(ctx, client.Request(http.MethodPost, undo.CRDsPath), crd)
 		switch {
 		case apierrors.IsAlreadyExists(err) && !sandbox:
@@ -81,14 +82,20 @@ func ServedVersions(crd *manifests.CRD) (names []string) {
 	return names
 }
 
-// serveOnlyStorage reports whether that changed anything.
-func serveOnlyStorage(crd *manifests.CRD) (changed bool) {
-	for i := range crd.Spec.Versions {
-		version := &crd.Spec.Versions[i]
-		changed = changed || version.Served != version.Storage
-		version.Served = version.Storage
+func servesOnlyStorage(crd *manifests.CRD) bool {
+	return !slices.ContainsFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Served != v.Storage })
+}
+
+func serveOnlyStorage(crd *manifests.CRD) {
+	for i, version := range crd.Spec.Versions {
+		crd.Spec.Versions[i].Served = version.Storage
 	}
-	return changed
+}
+
+// dependsOnRun reports whether a run may be all that converts the CRD's objects.
+func dependsOnRun(ctx context.Context, client *cluster.Client, crd *manifests.CRD, intercepted []string) bool {
+	converter := converterOf(ctx, client, crd)
+	return converter == absent || converter == unverified && slices.Contains(intercepted, crd.Name)
 }
 
 // presence says whether a CRD has the converter that it needs.

@@ -31,15 +31,6 @@ func (d *decision) installCRDs(ctx context.Context) error {
 	return err
 }
 
-func (d *decision) interceptedCRDs() (names []string) {
-	for _, target := range d.Intercept {
-		if name, isCRD := strings.CutPrefix(target, "crd/"); isCRD {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
 func (d *decision) pickConversions(ctx context.Context, converted []manifests.CRD) error {
 	asked := d.interceptedCRDs()
 	for _, name := range asked {

@@ -55,6 +55,16 @@ type Registered struct {
 	InstallCRDs, Alongside bool
 }
 
+// interceptedCRDs are those that --intercept names.
+func (r Registered) interceptedCRDs() (names []string) {
+	for _, target := range r.Intercept {
+		if name, isCRD := strings.CutPrefix(target, "crd/"); isCRD {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // Check finds options that are wrong in themselves or together.
 func (o Options) Check() error {
 	_, toErr := proxy.ParseTarget(o.To, nil)

@@ -16,14 +16,9 @@ import (
 
 // rights are all that a run with these options needs.
 func (r *run) rights(ctx context.Context, client *cluster.Client, options Registered, input *manifests.Input, route string) []cluster.Right {
-	needs := registration.Needs{Intercepts: len(options.Tap) > 0}
-	for _, name := range options.Intercept {
-		if crd, isCRD := strings.CutPrefix(name, "crd/"); isCRD {
-			needs.Converted = append(needs.Converted, crd)
-		} else {
-			needs.Intercepts = true
-		}
-	}
+	needs := registration.Needs{Converted: options.interceptedCRDs()}
+	interceptsWebhooks := len(options.Intercept) > len(needs.Converted)
+	needs.Intercepts = interceptsWebhooks || len(options.Tap) > 0
 	selection, _ := input.Select(options.Only) // its errors are reported where the input is read
 	for _, crd := range selection.Converted {
 		needs.Converted = append(needs.Converted, crd.Name)

@@ -65,7 +65,8 @@ func (r *run) limitApplies(cause error) error {
 		return cause
 	}
 	r.applies = slices.DeleteFunc(r.applies, func(at time.Time) bool { return time.Since(at) > applyPeriod })
-	if r.applies = append(r.applies, time.Now()); len(r.applies) >= maxApplies {
+	r.applies = append(r.applies, time.Now())
+	if len(r.applies) >= maxApplies {
 		return applied.Repeated()
 	}
 	return cause

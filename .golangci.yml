@@ -11,7 +11,9 @@ linters:
   - errorlint
   - forcetypeassert
   - gochecknoinits
+  - gocognit
   - gosec
+  - lll
   - misspell
   - nilerr
   - noctx
@@ -24,6 +26,11 @@ linters:
   - usestdlibvars
   - wastedassign
   settings:
+    gocognit:
+      min-complexity: 20
+    lll:
+      line-length: 120
+      tab-width: 4
     gosec:
       # whdev's job is to read the files and run the commands that its user names,
       # its lengths have stated limits, and only tests use seeded randomness.

@@ -20,7 +20,7 @@ lint:
 
 fuzz:
 	go test ./tunnel/wire -run '^$$' -fuzz FuzzDecoder -fuzztime 30s -fuzzminimizetime 10x
-	go test ./internal/findings -run '^$$' -fuzz FuzzAnalyze -fuzztime 30s -fuzzminimizetime 10x
+	go test ./internal/diagnose/analyze -run '^$$' -fuzz FuzzAnalyze -fuzztime 30s -fuzzminimizetime 10x
 
 bench:
 	hack/bench

@@ -1,5 +1,5 @@
 // Package certs makes the development CA and its serving certificates, and
-// keeps a pair in the folder that the local webhook reads.
+// keeps a pair in the directory that the local webhook reads.
 package certs
 
 import (
@@ -21,7 +21,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/whdev/whdev/internal/private"
+	"github.com/whdev/whdev/internal/base/private"
 )
 
 const (

@@ -57,7 +57,7 @@ func TestEnsureKeepsRenewsAndLeavesAlone(t *testing.T) {
 func TestAnotherUsersFolderIsRefused(t *testing.T) {
 	theirs := t.TempDir()
 	if os.Chown(theirs, 4321, 4321) != nil {
-		t.Skip("only root can give a folder away")
+		t.Skip("only root can give a directory away")
 	}
 	if _, err := must(LoadCA(t.TempDir(), time.Now())).Ensure(filepath.Join(theirs, "certs"), time.Now()); err == nil {
 		t.Fatal("a key was written where another user can swap it")

@@ -17,7 +17,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/whdev/whdev"
-	"github.com/whdev/whdev/internal/private"
+	"github.com/whdev/whdev/internal/base/private"
 )
 
 // released holds relay-ARCH.gz in release builds, and only a README otherwise.

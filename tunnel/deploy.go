@@ -16,8 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
-	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -47,7 +49,8 @@ type PodOptions struct {
 	HostNetwork bool
 }
 
-func (o PodOptions) port() int {
+// ListenPort is the pod's port for the API server's calls.
+func (o PodOptions) ListenPort() int {
 	if o.HostNetwork {
 		return cmp.Or(o.Port, DefaultHostPort)
 	}
@@ -61,29 +64,13 @@ func (o PodOptions) binaryPath() string {
 	return workDir + "/relay"
 }
 
-// Rights are what deploying and reaching the relay needs. Without a shared
-// namespace they cannot be for one, since each run makes its own.
-func (o PodOptions) Rights(contextNamespace string) []cluster.Right {
-	in, create, get := o.SharedNamespace, []string{"create"}, []string{"get"}
-	rights := []cluster.Right{
-		{Group: rbacv1.GroupName, Resource: "clusterrolebindings", Verbs: create},
-		{Resource: "serviceaccounts", Namespace: in, Verbs: create},
-		{Resource: "services", Namespace: in, Verbs: []string{"create", "get"}},
-		{Resource: "pods", Namespace: in, Verbs: []string{"create", "get", "patch", "watch"}},
-	}
-	if in == "" {
-		rights = append(rights, cluster.Right{Resource: "namespaces", Verbs: create})
-	}
-	if in == "" && len(o.PullSecrets) > 0 {
-		rights = append(rights, cluster.Right{Resource: "secrets", Verbs: create},
-			cluster.Right{Resource: "secrets", Namespace: contextNamespace, Names: o.PullSecrets, Verbs: get})
-	}
-	way := "pods/exec"
-	if o.Prebuilt {
-		way = "pods/portforward"
-	}
-	// A WebSocket stream needs get. Without it there is SPDY, which some proxies do not carry.
-	return append(rights, cluster.Right{Resource: way, Namespace: in, Verbs: []string{"create", "get"}, Optional: get})
+// Cluster is where a relay runs.
+type Cluster struct {
+	Client kubernetes.Interface
+	// Config opens the streams into the relay's pod.
+	Config *rest.Config
+	// Namespace is the context's. Pull secrets are copied from it.
+	Namespace string
 }
 
 // Relay is one relay pod with its Service.
@@ -92,24 +79,24 @@ type Relay struct {
 	// Name is the pod's and the Service's.
 	Name, Namespace string
 
-	client *cluster.Client
-	token  []byte
-	dialer dialer
-	pod    *corev1.Pod
+	cluster Cluster
+	token   []byte
+	dialer  dialer
+	pod     *corev1.Pod
 }
 
 // Owner is the run that a relay belongs to.
 type Owner struct {
-	// Tag tells the relay which undo plan is its own.
-	Tag string
+	// Generation tells the relay which undo plan is its own.
+	Generation string
 	// Meta has the name, labels and owner for every object. A ClusterRole of
-	// that name holds the relay's rights.
+	// that name holds the relay's permissions.
 	Meta metav1.ObjectMeta
 }
 
 // NewRelay names a relay's objects without creating them.
-func NewRelay(client *cluster.Client, options PodOptions, name string) *Relay {
-	r := &Relay{PodOptions: options, Name: name, Namespace: cmp.Or(options.SharedNamespace, name), client: client, token: make([]byte, wire.TokenSize)}
+func NewRelay(cluster Cluster, options PodOptions, name string) *Relay {
+	r := &Relay{PodOptions: options, Name: name, Namespace: cmp.Or(options.SharedNamespace, name), cluster: cluster, token: make([]byte, wire.TokenSize)}
 	_, _ = rand.Read(r.token) // it never fails
 	return r
 }
@@ -119,14 +106,14 @@ func (r *Relay) Host() string { return r.Name + "." + r.Namespace + ".svc" }
 
 // Deploy creates the relay's objects. On OpenShift the cluster picks the user id.
 func (r *Relay) Deploy(ctx context.Context, owner Owner, openShift bool) error {
-	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeouts.APIRequest)
 	defer cancel()
-	core, create := r.client.CoreV1(), metav1.CreateOptions{}
+	core, create := r.cluster.Client.CoreV1(), metav1.CreateOptions{}
 	meta := *owner.Meta.DeepCopy()
 	meta.Namespace = r.Namespace
 	steps, ctx := errgroup.WithContext(ctx)
 	steps.Go(func() error {
-		_, err := r.client.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
+		_, err := r.cluster.Client.RbacV1().ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{
 			ObjectMeta: owner.Meta,
 			RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: owner.Meta.Name},
 			Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Name: r.Name, Namespace: r.Namespace}},
@@ -145,7 +132,7 @@ func (r *Relay) Deploy(ctx context.Context, owner Owner, openShift bool) error {
 		if _, err := core.ServiceAccounts(r.Namespace).Create(ctx, &corev1.ServiceAccount{ObjectMeta: meta}, create); err != nil {
 			return creating("ServiceAccount", err)
 		}
-		r.pod, err = core.Pods(r.Namespace).Create(ctx, r.podFor(meta, owner.Tag, uid), create)
+		r.pod, err = core.Pods(r.Namespace).Create(ctx, r.podFor(meta, owner.Generation, uid), create)
 		return creating("pod", err)
 	})
 	return steps.Wait()
@@ -160,7 +147,7 @@ func creating(what string, err error) error {
 
 // prepareNamespace returns the user id to run as, or nil to leave it open.
 func (r *Relay) prepareNamespace(ctx context.Context, meta metav1.ObjectMeta, openShift bool) (*int64, error) {
-	namespaces, uid := r.client.CoreV1().Namespaces(), new(int64(nobody))
+	namespaces, uid := r.cluster.Client.CoreV1().Namespaces(), new(int64(nobody))
 	if openShift {
 		uid = nil
 	}
@@ -184,12 +171,12 @@ func (r *Relay) prepareNamespace(ctx context.Context, meta metav1.ObjectMeta, op
 		return nil, creating("namespace", err)
 	}
 	for _, name := range r.PullSecrets {
-		secret, err := r.client.CoreV1().Secrets(r.client.Namespace).Get(ctx, name, metav1.GetOptions{})
+		secret, err := r.cluster.Client.CoreV1().Secrets(r.cluster.Namespace).Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
-			return nil, fmt.Errorf("reading --relay-pull-secret from namespace %s: %w", r.client.Namespace, err)
+			return nil, fmt.Errorf("reading --relay-pull-secret from namespace %s: %w", r.cluster.Namespace, err)
 		}
 		secret.ObjectMeta = metav1.ObjectMeta{Name: name, Labels: meta.Labels}
-		if _, err := r.client.CoreV1().Secrets(r.Namespace).Create(ctx, secret, metav1.CreateOptions{}); err != nil {
+		if _, err := r.cluster.Client.CoreV1().Secrets(r.Namespace).Create(ctx, secret, metav1.CreateOptions{}); err != nil {
 			return nil, creating("pull secret", err)
 		}
 	}
@@ -203,11 +190,11 @@ func (r *Relay) service(meta metav1.ObjectMeta) *corev1.Service {
 	return &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{
 		Selector:                 map[string]string{"whdev.dev/relay": r.Name},
 		PublishNotReadyAddresses: true,
-		Ports:                    []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt(r.port())}},
+		Ports:                    []corev1.ServicePort{{Name: "https", Port: 443, TargetPort: intstr.FromInt(r.ListenPort())}},
 	}}
 }
 
-func (r *Relay) podFor(meta metav1.ObjectMeta, tag string, uid *int64) *corev1.Pod {
+func (r *Relay) podFor(meta metav1.ObjectMeta, generation string, uid *int64) *corev1.Pod {
 	meta = *meta.DeepCopy()
 	// A mesh's proxy would demand mutual TLS of the API server.
 	maps.Copy(meta.Labels, map[string]string{
@@ -242,9 +229,9 @@ func (r *Relay) podFor(meta metav1.ObjectMeta, tag string, uid *int64) *corev1.P
 			Image:           cmp.Or(r.Image, DefaultImage),
 			ImagePullPolicy: corev1.PullIfNotPresent,
 			Command:         command,
-			Args:            []string{"--port", strconv.Itoa(r.port()), "--tag", tag, "--token-sha256", fmt.Sprintf("%x", sha256.Sum256(r.token))},
+			Args:            []string{"--port", strconv.Itoa(r.ListenPort()), "--tag", generation, "--token-sha256", fmt.Sprintf("%x", sha256.Sum256(r.token))},
 			Env:             []corev1.EnvVar{{Name: "GOMEMLIMIT", Value: "400MiB"}, {Name: "GOGC", Value: "300"}, {Name: "GOMAXPROCS", Value: "1"}},
-			Ports:           []corev1.ContainerPort{{Name: "https", ContainerPort: int32(r.port())}},
+			Ports:           []corev1.ContainerPort{{Name: "https", ContainerPort: int32(r.ListenPort())}},
 			VolumeMounts:    []corev1.VolumeMount{{Name: "work", MountPath: workDir}},
 			Resources: corev1.ResourceRequirements{
 				Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m"), corev1.ResourceMemory: resource.MustParse("32Mi")},

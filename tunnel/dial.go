@@ -14,7 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -65,7 +65,7 @@ func (r *Relay) Dial(ctx context.Context) (*wire.Link, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	pod, podErr := r.client.CoreV1().Pods(r.Namespace).Get(ctx, r.Name, metav1.GetOptions{})
+	pod, podErr := r.cluster.Client.CoreV1().Pods(r.Namespace).Get(ctx, r.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(podErr) || podErr == nil && hasEnded(pod) {
 		return nil, ErrRelayGone
 	}
@@ -131,13 +131,13 @@ func Handshake(stream io.ReadWriteCloser, token []byte) (*wire.Link, error) {
 }
 
 func (r *Relay) portForward(context.Context) (io.ReadWriteCloser, error) {
-	return r.inPod().PortForward(r.port() + 1)
+	return r.inPod().PortForward(r.ListenPort() + 1)
 }
 
 func (r *Relay) attach(ctx context.Context) (io.ReadWriteCloser, error) {
-	return r.inPod().Exec(context.WithoutCancel(ctx), containerName, r.binaryPath(), "--attach", "--port", strconv.Itoa(r.port()))
+	return r.inPod().Exec(context.WithoutCancel(ctx), containerName, r.binaryPath(), "--attach", "--port", strconv.Itoa(r.ListenPort()))
 }
 
-func (r *Relay) inPod() cluster.Pod {
-	return cluster.Pod{Client: r.client, Namespace: r.Namespace, Name: r.Name}
+func (r *Relay) inPod() kube.Pod {
+	return kube.Pod{Client: r.cluster.Client, Config: r.cluster.Config, Namespace: r.Namespace, Name: r.Name}
 }

@@ -23,7 +23,7 @@ const startTimeout = 3 * time.Minute
 func (r *Relay) WaitRunning(ctx context.Context, stuck func(cause string)) error {
 	deadline, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	pods := r.client.CoreV1().Pods(r.Namespace)
+	pods := r.cluster.Client.CoreV1().Pods(r.Namespace)
 	cause, tolerant := "", false
 	for deadline.Err() == nil {
 		changes, err := pods.Watch(deadline, metav1.ListOptions{FieldSelector: "metadata.name=" + r.Name, ResourceVersion: r.pod.ResourceVersion})
@@ -67,7 +67,7 @@ func (r *Relay) WaitRunning(ctx context.Context, stuck func(cause string)) error
 func (r *Relay) Waiting(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	events, err := r.client.CoreV1().Events(r.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.kind=Pod,involvedObject.name=" + r.Name})
+	events, err := r.cluster.Client.CoreV1().Events(r.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.kind=Pod,involvedObject.name=" + r.Name})
 	if err != nil || len(events.Items) == 0 {
 		return "no node has taken the pod; is a scheduler running? For an API server without nodes use --route direct"
 	}
@@ -109,20 +109,4 @@ func (r *Relay) holdUp(deleted bool) (string, error) {
 		}
 	}
 	return "", nil
-}
-
-// Unreachable explains why the API server's call, which failed with the given
-// text, does not get to the relay.
-func (r *Relay) Unreachable(failure string) string {
-	has := func(text string) bool { return strings.Contains(failure, text) }
-	switch {
-	case has("Address is not allowed"):
-		return "the control plane has no route to pod addresses, as on EKS with an overlay network; use --relay-host-network"
-	case has("Service Unavailable"), has("Gateway Timeout"), has("proxyconnect"), has("x509"):
-		return "the API server seems to send webhook calls through a proxy; add .svc to its NO_PROXY"
-	case has("no endpoints"), has("connection refused"):
-		return "the Service has no route to the pod; check that kube-proxy and the EndpointSlice controller are running"
-	}
-	return fmt.Sprintf("a firewall or NetworkPolicy probably keeps the control plane from the pod's port %d; "+
-		"choose an open port with --relay-port, or use --relay-host-network", r.port())
 }

@@ -18,7 +18,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/kube/rawclient"
+	"github.com/whdev/whdev/internal/registration/undo"
 	"github.com/whdev/whdev/tunnel/relay"
 )
 
@@ -27,7 +28,7 @@ const deletionWait = 20 * time.Second
 
 func main() {
 	port := flag.Int("port", 10250, "the port for the API server's calls; the tunnel is on the next one, on loopback")
-	tag := flag.String("tag", "", "the run to remove when whdev is gone")
+	generation := flag.String("tag", "", "the run to remove when whdev is gone")
 	tokenHash := flag.String("token-sha256", "", "the hash of the token that whdev presents")
 	attach := flag.Bool("attach", false, "join stdin and stdout to a running relay's tunnel port")
 	flag.Parse()
@@ -36,7 +37,7 @@ func main() {
 	if *attach {
 		err = pipe(tunnel)
 	} else {
-		err = serve(":"+strconv.Itoa(*port), tunnel, *tag, *tokenHash)
+		err = serve(":"+strconv.Itoa(*port), tunnel, *generation, *tokenHash)
 	}
 	if err != nil {
 		log.Fatal(err)
@@ -55,14 +56,14 @@ func pipe(address string) error {
 	return <-done
 }
 
-func serve(frontAddress, tunnelAddress, tag, tokenHash string) error {
+func serve(frontAddress, tunnelAddress, generation, tokenHash string) error {
 	terminated, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
 	hash, err := hex.DecodeString(tokenHash)
 	if err != nil {
 		return fmt.Errorf("--token-sha256: %w", err)
 	}
-	api, err := undo.InCluster()
+	api, err := rawclient.InCluster()
 	if err != nil {
 		return err
 	}
@@ -74,16 +75,16 @@ func serve(frontAddress, tunnelAddress, tag, tokenHash string) error {
 	if err != nil {
 		return err
 	}
-	check := sync.OnceValue(func() error { return canUndo(api, tag) })
+	check := sync.OnceValue(func() error { return canUndo(api, generation) })
 	go func() { _ = check() }() // the answer is ready by the time whdev asks
-	r := relay.New(relay.Options{TokenHash: hash, Patience: relay.DefaultPatience(), Check: check})
-	go func() { log.Print(r.Front.Serve(front)) }()
+	r := relay.New(relay.Options{TokenHash: hash, Timeouts: relay.DefaultTimeouts(), Check: check})
+	go func() { log.Print(r.Server.Serve(front)) }()
 	go func() { log.Print(r.ServeTunnel(tunnel)) }()
 
 	ending := r.Wait(terminated)
 	log.Print(ending.Reason)
 	if !ending.Orderly {
-		err = cleanUp(api, tag)
+		err = cleanUp(api, generation)
 	}
 	// API servers take a moment to see that the configurations are gone.
 	time.Sleep(100 * time.Millisecond)
@@ -92,21 +93,21 @@ func serve(frontAddress, tunnelAddress, tag, tokenHash string) error {
 		select {
 		case <-terminated.Done():
 		case <-time.After(deletionWait): // whdev has died between its goodbye and its last write
-			err = cleanUp(api, tag)
+			err = cleanUp(api, generation)
 		}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	r.Front.Close(ctx)
+	r.Server.Close(ctx)
 	return err
 }
 
 // canUndo proves that the relay can read its plan, before anything relies on it.
-func canUndo(api undo.API, tag string) error {
+func canUndo(api rawclient.API, generation string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 8*time.Second)
 	defer cancel()
 	return undo.Retry(ctx, 50*time.Millisecond, func() error {
-		if _, err := undo.Load(ctx, api, tag); err != nil {
+		if _, err := undo.Load(ctx, api, generation); err != nil {
 			return fmt.Errorf("the relay cannot read its undo plan from the API server, so it could not clean up "+
 				"(does a NetworkPolicy block its egress?): %w", err)
 		}
@@ -114,14 +115,14 @@ func canUndo(api undo.API, tag string) error {
 	})
 }
 
-func cleanUp(api undo.API, tag string) error {
+func cleanUp(api rawclient.API, generation string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
 	defer cancel()
 	refusals := 0
 	return undo.Retry(ctx, 500*time.Millisecond, func() error {
-		err := undo.Carry(ctx, api, tag, undo.Plan.Execute)
-		if undo.HasCode(err, http.StatusForbidden) || undo.HasCode(err, http.StatusUnauthorized) {
-			// The relay's rights go with the anchor. An API server that has just
+		err := undo.Carry(ctx, api, generation, undo.Plan.Execute)
+		if rawclient.HasCode(err, http.StatusForbidden) || rawclient.HasCode(err, http.StatusUnauthorized) {
+			// The relay's permissions go with the owner ClusterRole. An API server that has just
 			// started also refuses for a moment, so one refusal proves nothing.
 			if refusals++; refusals > 20 {
 				return nil

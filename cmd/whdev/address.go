@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/state"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/proxy"
 )
 
@@ -50,7 +50,7 @@ func (o *localFlags) target(cmd *cobra.Command, hasCommand bool) (*proxy.Target,
 	}
 	if other, taken := liveRunAt(dir, target); taken && other.ID != run.ID && !other.IsFromHere() {
 		return nil, fmt.Errorf("%s, %s, belongs to run %s of the project in %s; name this project's webhook with --to",
-			target.Address(), source, other.ID, other.Folder)
+			target.Address(), source, other.ID, other.Dir)
 	}
 	say("Sending to %s, %s.", target.Address(), source)
 	return target, nil

@@ -8,13 +8,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/whdev/whdev/certs"
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/state"
-	"github.com/whdev/whdev/internal/term"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/ui/term"
 )
 
 func certDirFlag(flags *pflag.FlagSet, dir *string) {
-	flags.StringVar(dir, "cert-dir", "", "the `folder` for the webhook's tls.crt and tls.key (default: the one that controller-runtime reads)")
+	flags.StringVar(dir, "cert-dir", "", "the `directory` for the webhook's tls.crt and tls.key (default: the one that controller-runtime reads)")
 }
 
 func loadCA() (*certs.CA, error) {

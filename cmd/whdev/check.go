@@ -10,12 +10,12 @@ import (
 	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 
-	"github.com/whdev/whdev/internal/check"
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/replay"
-	"github.com/whdev/whdev/internal/state"
-	"github.com/whdev/whdev/internal/term"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/calls/replay"
+	"github.com/whdev/whdev/internal/diagnose/check"
+	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/ui/term"
 )
 
 type checkFlags struct {
@@ -36,7 +36,7 @@ after a crash, and names the line that failed.`,
 		RunE:    o.check,
 	}
 	o.define(cmd)
-	cmd.Flags().StringVar(&o.save, "save", "", "the `folder` for the inputs that fail (default: one beside the records)")
+	cmd.Flags().StringVar(&o.save, "save", "", "the `directory` for the inputs that fail (default: one beside the records)")
 	return cmd
 }
 

@@ -11,24 +11,24 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/gateway"
-	"github.com/whdev/whdev/internal/guard"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/private"
+	"github.com/whdev/whdev/internal/base/private"
+	"github.com/whdev/whdev/internal/calls/replay"
+	"github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/gateway"
+	"github.com/whdev/whdev/internal/local/reload"
+	"github.com/whdev/whdev/internal/local/sandbox"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/reload"
-	"github.com/whdev/whdev/internal/replay"
-	"github.com/whdev/whdev/internal/sandbox"
-	"github.com/whdev/whdev/internal/term"
+	"github.com/whdev/whdev/internal/registration/watchdog"
+	"github.com/whdev/whdev/internal/ui/term"
+	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/proxy"
 )
 
 // commandFlags say where the COMMAND of replay or check runs.
 type commandFlags struct {
 	certDir   string
-	selection cluster.Selection
+	selection kube.Selection
 	sandbox   bool
 	writes    gateway.Writes
 
@@ -50,7 +50,7 @@ func (o *commandFlags) validate(flags *pflag.FlagSet, command []string) error {
 	if len(command) == 0 && slices.ContainsFunc([]string{"sandbox", "writes", "context", "kubeconfig"}, flags.Changed) {
 		return usagef("--sandbox, --writes, --context and --kubeconfig are for the webhook's command; put that after --")
 	}
-	if o.sandbox && o.selection != (cluster.Selection{}) {
+	if o.sandbox && o.selection != (kube.Selection{}) {
 		return usagef("--sandbox is a cluster of its own; leave out --context and --kubeconfig")
 	}
 	return nil
@@ -66,7 +66,7 @@ func (o *commandFlags) stop() {
 }
 
 // start runs the command until stop, which must follow even after an error.
-func (o *commandFlags) start(cmd *cobra.Command, command []string, player *replay.Player, crds []manifests.CRD, verbose bool) error {
+func (o *commandFlags) start(cmd *cobra.Command, command []string, player *replay.Player, crds []webhook.CRD, verbose bool) error {
 	ctx := cmd.Context()
 	if err := reload.CheckFree(ctx, player.Target); err != nil {
 		return err
@@ -75,7 +75,7 @@ func (o *commandFlags) start(cmd *cobra.Command, command []string, player *repla
 	if err != nil {
 		return err
 	}
-	watchman, err := guard.Start()
+	watchman, err := watchdog.Start()
 	if err != nil {
 		return err
 	}
@@ -85,18 +85,18 @@ func (o *commandFlags) start(cmd *cobra.Command, command []string, player *repla
 		return err
 	}
 	watchman.Temporary(dir)
-	o.atStop(func() { _ = os.RemoveAll(dir) }) // the guard tries too
+	o.atStop(func() { _ = os.RemoveAll(dir) }) // the watchdog tries too
 	kubeconfig := filepath.Join(dir, "kubeconfig")
 	if err := o.writeKubeconfig(cmd, kubeconfig, crds); err != nil {
 		return err
 	}
 	report := &quiet{verbose: verbose}
-	player.Target.Witness = player.Hide.Witness
-	o.atStop(player.Hide.Flush)
+	player.Target.Witness = player.Redactor.Witness
+	o.atStop(player.Redactor.Flush)
 	supervisor, halt, err := reload.Serve(ctx, reload.Options{
 		Command: command, Dir: dir, Proxy: proxy.New(ctx, player.Target, proxy.Stages{}), Tree: watchman.Tree,
-		Report: reload.Redacting(report, player.Hide), Ended: func(how string, lines []string) {
-			report.ended(player.Hide.Text(how), player.Hide.Lines(lines))
+		Report: reload.Redacting(report, player.Redactor), Ended: func(how string, lines []string) {
+			report.ended(player.Redactor.Text(how), player.Redactor.Lines(lines))
 		},
 	}, append(reload.Environment(receipt.Dir, player.Target), gateway.Environment(kubeconfig)...))
 	if err != nil {
@@ -108,14 +108,14 @@ func (o *commandFlags) start(cmd *cobra.Command, command []string, player *repla
 }
 
 // writeKubeconfig never leaves the command to find a cluster by itself.
-func (o *commandFlags) writeKubeconfig(cmd *cobra.Command, path string, crds []manifests.CRD) error {
-	named := o.selection != cluster.Selection{}
+func (o *commandFlags) writeKubeconfig(cmd *cobra.Command, path string, crds []webhook.CRD) error {
+	named := o.selection != kube.Selection{}
 	if !named {
 		if err := inherit(cmd, "sandbox"); err != nil {
 			return err
 		}
 	}
-	var client *cluster.Client
+	var client *kube.Client
 	var err error
 	if o.sandbox {
 		client, err = o.startSandbox(cmd.Context(), path+".sandbox", crds)
@@ -126,7 +126,7 @@ func (o *commandFlags) writeKubeconfig(cmd *cobra.Command, path string, crds []m
 		return err
 	}
 	if err != nil { // most webhooks need none, and a CI machine has none
-		if !errors.Is(err, cluster.ErrNoCluster) {
+		if !errors.Is(err, kube.ErrNoCluster) {
 			say("The command gets no cluster: %v", err)
 		}
 		return private.WriteFile(path, []byte("apiVersion: v1\nkind: Config\n"))
@@ -138,7 +138,7 @@ func (o *commandFlags) writeKubeconfig(cmd *cobra.Command, path string, crds []m
 	if err != nil {
 		return err
 	}
-	server, err := gateway.Start(cmd.Context(), ca, func() *cluster.Client { return client })
+	server, err := gateway.Start(cmd.Context(), ca, func() *kube.Client { return client })
 	if err != nil {
 		return err
 	}
@@ -147,13 +147,13 @@ func (o *commandFlags) writeKubeconfig(cmd *cobra.Command, path string, crds []m
 	return private.WriteFile(path, server.Kubeconfig)
 }
 
-func (o *commandFlags) startSandbox(ctx context.Context, kubeconfig string, crds []manifests.CRD) (*cluster.Client, error) {
+func (o *commandFlags) startSandbox(ctx context.Context, kubeconfig string, crds []webhook.CRD) (*kube.Client, error) {
 	stop, err := sandbox.Start(ctx, kubeconfig)
 	if err != nil {
 		return nil, err
 	}
 	o.atStop(stop)
-	client, err := cluster.Connect(cluster.Selection{Kubeconfig: kubeconfig})
+	client, err := kube.Connect(kube.Selection{Kubeconfig: kubeconfig})
 	if err != nil {
 		return nil, err
 	}

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/state"
-	"github.com/whdev/whdev/internal/term"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/registration/inventory"
+	"github.com/whdev/whdev/internal/ui/term"
 )
 
 // A completer offers nothing where it meets an error: a shell has no place to show one.
@@ -49,8 +49,8 @@ func flagValue(cmd *cobra.Command, name string) string {
 	return value
 }
 
-func selected(cmd *cobra.Command) cluster.Selection {
-	return cluster.Selection{Kubeconfig: flagValue(cmd, "kubeconfig"), Context: flagValue(cmd, "context")}
+func selected(cmd *cobra.Command) kube.Selection {
+	return kube.Selection{Kubeconfig: flagValue(cmd, "kubeconfig"), Context: flagValue(cmd, "context")}
 }
 
 func contexts(_ context.Context, cmd *cobra.Command) []string {
@@ -58,32 +58,32 @@ func contexts(_ context.Context, cmd *cobra.Command) []string {
 	return slices.Sorted(maps.Keys(config.Contexts))
 }
 
-func namespaces(ctx context.Context, cmd *cobra.Command) (names []string) {
-	if client, err := cluster.Connect(selected(cmd)); err == nil {
-		if list, err := cluster.ListMetadata(ctx, client.Request(http.MethodGet, "/api/v1/namespaces")); err == nil {
+func namespaces(ctx context.Context, cmd *cobra.Command) (found []string) {
+	if client, err := kube.Connect(selected(cmd)); err == nil {
+		if list, err := kube.ListMetadata(ctx, client.Request(http.MethodGet, "/api/v1/namespaces")); err == nil {
 			for _, item := range list.Items {
-				names = append(names, item.Name)
+				found = append(found, item.Name)
 			}
 		}
 	}
-	return names
+	return found
 }
 
-func configurations(ctx context.Context, cmd *cobra.Command) (names []string) {
-	if client, err := cluster.Connect(selected(cmd)); err == nil {
-		installed, _ := manifests.Installed(ctx, client)
+func configurations(ctx context.Context, cmd *cobra.Command) (found []string) {
+	if client, err := kube.Connect(selected(cmd)); err == nil {
+		installed, _ := inventory.Configurations(ctx, client)
 		for _, c := range installed {
-			if runs.TagOf(c.ObjectMeta) == "" && !slices.Contains(names, c.Name) {
-				names = append(names, c.Name)
+			if names.GenerationIn(c.Labels) == "" && !slices.Contains(found, c.Name) {
+				found = append(found, c.Name)
 			}
 		}
 	}
-	return names
+	return found
 }
 
 func clusterRuns(ctx context.Context, cmd *cobra.Command) (ids []string) {
-	if client, err := cluster.Connect(selected(cmd)); err == nil {
-		found, _ := runs.Take(ctx, client, "", runs.WithoutCRDs)
+	if client, err := kube.Connect(selected(cmd)); err == nil {
+		found, _ := inventory.Take(ctx, client, "", inventory.WithoutCRDs)
 		for _, run := range found.Runs {
 			ids = append(ids, cobra.CompletionWithDesc(run.ID(), term.Clean(run.Scope.User+" on "+run.Machine)))
 		}

@@ -10,18 +10,18 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/doctor"
-	"github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/state"
-	"github.com/whdev/whdev/internal/term"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/diagnose/doctor"
+	"github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/registration/inventory"
+	"github.com/whdev/whdev/internal/ui/term"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
 type doctorFlags struct {
-	selection cluster.Selection
+	selection kube.Selection
 	files     []string
 	pasted    string
 	live      bool
@@ -32,13 +32,13 @@ func newDoctor() *cobra.Command {
 	var o doctorFlags
 	cmd := &cobra.Command{
 		Use: "doctor [NAME]", Short: "Find broken webhook set-ups in a cluster, or in manifests", Args: cobra.MaximumNArgs(1),
-		Long: `Follow each webhook and converter through its Service, pods and certificate, and try a dry run. It changes
+		Long: `Follow each webhook and conversion webhook through its Service, pods and certificate, and try a dry run. It changes
 nothing. NAME is a configuration, a webhook or crd/NAME. The status is 1 if an error is found.`,
 		Example: "  whdev doctor\n  whdev doctor -f config/default\n  kubectl apply -f pod.yaml 2>&1 | whdev doctor --error -",
 		RunE:    o.examine,
 	}
 	f := cmd.Flags()
-	f.StringArrayVarP(&o.files, "filename", "f", nil, "check this `file`, folder, kustomization or -, with no cluster; repeatable")
+	f.StringArrayVarP(&o.files, "filename", "f", nil, "check this `file`, directory, kustomization or -, with no cluster; repeatable")
 	f.BoolVar(&o.live, "live", false, "with -f, also compare with the cluster; --context and --kubeconfig imply it")
 	f.StringVar(&o.pasted, "error", "", "check the webhook that this error `text` is about; - or no text reads it from stdin")
 	f.Lookup("error").NoOptDefVal = "-"
@@ -62,8 +62,8 @@ func (o *doctorFlags) examine(cmd *cobra.Command, args []string) (err error) {
 			report, err = o.fromError(cmd, piped)
 			break
 		}
-		var client *cluster.Client
-		var found runs.Survey
+		var client *kube.Client
+		var found inventory.Inventory
 		if client, found, err = o.survey(cmd); err == nil {
 			report, err = doctor.Cluster(cmd.Context(), client, found, name)
 		}
@@ -91,19 +91,16 @@ func (o *doctorFlags) examine(cmd *cobra.Command, args []string) (err error) {
 	})
 }
 
-func (o *doctorFlags) survey(cmd *cobra.Command) (*cluster.Client, runs.Survey, error) {
+func (o *doctorFlags) survey(cmd *cobra.Command) (*kube.Client, inventory.Inventory, error) {
 	client, err := connect(cmd, &o.selection)
 	if err == nil {
 		err = client.Ping(cmd.Context())
 	}
 	if err != nil {
-		return nil, runs.Survey{}, err
+		return nil, inventory.Inventory{}, err
 	}
 	local, _ := state.Locate() // without it, every run is judged by its heartbeat
-	found, err := runs.Take(cmd.Context(), client, local, runs.WithoutCRDs)
-	if err != nil { // the runs are the least of it
-		found.Configurations, err = manifests.Installed(cmd.Context(), client)
-	}
+	found, err := inventory.TakeForDiagnosis(cmd.Context(), client, local)
 	return client, found, err
 }
 
@@ -113,8 +110,8 @@ func (o *doctorFlags) fromFiles(cmd *cobra.Command, name string) (doctor.Report,
 		err = input.NoWebhooks()
 	}
 	var installed *doctor.Installed
-	if err == nil && (o.live || o.selection != cluster.Selection{}) {
-		var client *cluster.Client
+	if err == nil && (o.live || o.selection != kube.Selection{}) {
+		var client *kube.Client
 		if client, err = connect(cmd, &o.selection); err == nil {
 			installed, err = doctor.ReadInstalled(cmd.Context(), client)
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/settings"
+	"github.com/whdev/whdev/internal/cli/settings"
+	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/proxy"
 )
 
@@ -37,7 +37,7 @@ func verboseFlag(flags *pflag.FlagSet, verbose *bool) {
 	flags.BoolVarP(verbose, "verbose", "v", false, "also print each request and response")
 }
 
-func clusterFlags(flags *pflag.FlagSet, selection *cluster.Selection) {
+func clusterFlags(flags *pflag.FlagSet, selection *kube.Selection) {
 	flags.StringVar(&selection.Kubeconfig, "kubeconfig", "", "the kubeconfig `file`, as in kubectl")
 	flags.StringVar(&selection.Context, "context", "", "the kubeconfig's context to use, by `name`")
 }
@@ -88,7 +88,7 @@ func inherit(cmd *cobra.Command, names ...string) error {
 
 // connect opens the cluster that the flags or whdev.yaml select. That file may
 // have come with a clone, so a kubeconfig that it names must be harmless.
-func connect(cmd *cobra.Command, selection *cluster.Selection) (*cluster.Client, error) {
+func connect(cmd *cobra.Command, selection *kube.Selection) (*kube.Client, error) {
 	if err := inherit(cmd, "context", "kubeconfig"); err != nil {
 		return nil, err
 	}
@@ -98,5 +98,5 @@ func connect(cmd *cobra.Command, selection *cluster.Selection) (*cluster.Client,
 				"If the file is your own, name it with --kubeconfig or in KUBECONFIG", settings.File, selection.Kubeconfig, err)
 		}
 	}
-	return cluster.Connect(*selection)
+	return kube.Connect(*selection)
 }

@@ -10,12 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/redact"
-	"github.com/whdev/whdev/internal/replay"
-	"github.com/whdev/whdev/internal/settings"
-	"github.com/whdev/whdev/internal/state"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/calls/redact"
+	"github.com/whdev/whdev/internal/calls/replay"
+	"github.com/whdev/whdev/internal/cli/settings"
+	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 	"github.com/whdev/whdev/proxy"
 )
 
@@ -34,7 +34,7 @@ type localFlags struct {
 
 func (o *localFlags) define(cmd *cobra.Command) {
 	f := cmd.Flags()
-	f.StringArrayVarP(&o.files, "filename", "f", nil, "a `file`, folder or - with saved calls, reviews or plain objects; repeatable")
+	f.StringArrayVarP(&o.files, "filename", "f", nil, "a `file`, directory or - with saved calls, reviews or plain objects; repeatable")
 	f.StringVar(&o.path, "path", "", "the `path` to send to (default: the call's own, or that of the project's webhook for the object)")
 	f.StringArrayVar(&o.webhooks, "webhooks", nil, "a `file` with the webhooks and CRDs that tell where an object goes (default: as for whdev up)")
 	runFlag(f, &o.run)
@@ -53,7 +53,7 @@ func (o *localFlags) readProject(reader manifests.Reader) (err error) {
 	if err = errors.Join(err, file.Apply(flags)); err != nil {
 		return err
 	}
-	sources, _ := asUp.OrProject() // most folders are no project
+	sources, _ := asUp.OrProject() // most directories are no project
 	if len(o.webhooks) > 0 {
 		sources = manifests.Sources{Files: o.webhooks}
 	}
@@ -121,7 +121,7 @@ func (o *localFlags) items(cmd *cobra.Command, calls, command []string) (items [
 // player reaches the webhook. With a command it runs that, until stop.
 func (o *localFlags) player(cmd *cobra.Command, command []string) (player replay.Player, err error) {
 	if !o.showSecrets {
-		player.Hide = redact.New()
+		player.Redactor = redact.New()
 	}
 	if player.Target, err = o.target(cmd, len(command) > 0); err != nil || len(command) == 0 {
 		return player, err

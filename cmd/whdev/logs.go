@@ -11,17 +11,18 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/inspector"
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/replay"
-	"github.com/whdev/whdev/internal/state"
-	"github.com/whdev/whdev/internal/term"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/calls/replay"
+	"github.com/whdev/whdev/internal/diagnose/analyze"
+	"github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/ui/inspector"
+	"github.com/whdev/whdev/internal/ui/term"
 	"github.com/whdev/whdev/proxy"
 )
 
 func runFlag(flags *pflag.FlagSet, run *string) {
-	flags.StringVar(run, "run", "", "the run of this `id` (default: the latest, from this folder if it has one)")
+	flags.StringVar(run, "run", "", "the run of this `id` (default: the latest, from this directory if it has one)")
 }
 
 // moment is a time that may be written as an age.
@@ -204,5 +205,5 @@ func newUI() *cobra.Command {
 
 // isBad reports whether a call shows an error.
 func isBad(call *records.Call) bool {
-	return call.Verdict == findings.Failed || findings.HasError(call.Findings)
+	return call.Verdict == analyze.Failed || findings.HasError(call.Findings)
 }

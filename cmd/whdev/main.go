@@ -18,7 +18,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/whdev/whdev/internal/term"
+	"github.com/whdev/whdev/internal/ui/term"
 )
 
 // usageError ends the program with status 2.

@@ -12,10 +12,10 @@ import (
 	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/replay"
-	"github.com/whdev/whdev/internal/term"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/calls/replay"
+	"github.com/whdev/whdev/internal/ui/term"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
 type replayFlags struct {

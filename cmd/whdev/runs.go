@@ -10,13 +10,13 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/records"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/state"
-	"github.com/whdev/whdev/internal/term"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/registration/inventory"
+	"github.com/whdev/whdev/internal/ui/term"
 )
 
 type runEvent struct {
@@ -30,26 +30,26 @@ type runEvent struct {
 	Alive   bool      `json:"alive"`
 }
 
-func eventOf(event string, run runs.Run) []byte {
+func eventOf(event string, run inventory.Run) []byte {
 	return records.Line(runEvent{event, run.ID(), run.Scope.User, run.Machine, run.Started, run.Route, run.Scope.Brief(), run.Alive})
 }
 
 // survey connects, and returns the user with the cluster's runs.
-func survey(cmd *cobra.Command, selection *cluster.Selection) (client *cluster.Client, user string, found runs.Survey, err error) {
+func survey(cmd *cobra.Command, selection *kube.Selection) (client *kube.Client, user string, found inventory.Inventory, err error) {
 	if client, err = connect(cmd, selection); err != nil {
 		return nil, "", found, err
 	}
 	who, err := client.WhoAmI(cmd.Context())
-	if err != nil && !errors.Is(err, cluster.ErrBlocked) {
+	if err != nil && !errors.Is(err, kube.ErrBlocked) {
 		return nil, "", found, err
 	}
 	local, _ := state.Locate() // without it, every run is judged by its heartbeat
-	found, err = runs.Take(cmd.Context(), client, local, runs.WithCRDs)
+	found, err = inventory.Take(cmd.Context(), client, local, inventory.WithCRDs)
 	return client, who.Username, found, err
 }
 
 func newStatus() *cobra.Command {
-	var selection cluster.Selection
+	var selection kube.Selection
 	var output outputFormat
 	cmd := &cobra.Command{
 		Use: "status", Short: "List the runs in a cluster, alive or dead", Args: cobra.NoArgs,
@@ -84,7 +84,7 @@ func newStatus() *cobra.Command {
 }
 
 func newDown() *cobra.Command {
-	var selection cluster.Selection
+	var selection kube.Selection
 	var output outputFormat
 	cmd := &cobra.Command{
 		Use: "down [RUN]", Short: "Remove every dead run from a cluster, or one run even if it is alive", Args: cobra.MaximumNArgs(1),
@@ -93,7 +93,7 @@ func newDown() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			doomed := slices.DeleteFunc(slices.Clone(found.Runs), func(run runs.Run) bool {
+			doomed := slices.DeleteFunc(slices.Clone(found.Runs), func(run inventory.Run) bool {
 				return len(args) == 0 && run.Alive || len(args) == 1 && run.ID() != args[0]
 			})
 			if len(doomed) == 0 && len(args) == 1 {

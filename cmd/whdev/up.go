@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/whdev/whdev/internal/settings"
-	"github.com/whdev/whdev/internal/term"
+	"github.com/whdev/whdev/internal/cli/settings"
+	"github.com/whdev/whdev/internal/ui/term"
 	"github.com/whdev/whdev/internal/up"
 	"github.com/whdev/whdev/tunnel"
 )
@@ -23,7 +23,7 @@ type upFlags struct {
 func (o *upFlags) define() *pflag.FlagSet {
 	f := pflag.NewFlagSet("up", pflag.ContinueOnError)
 	f.SortFlags = false
-	f.StringArrayVarP(&o.Files, "filename", "f", nil, "a `file`, folder, kustomization or - with the webhooks; repeatable (default: the kubebuilder project)")
+	f.StringArrayVarP(&o.Files, "filename", "f", nil, "a `file`, directory, kustomization or - with the webhooks; repeatable (default: the kubebuilder project)")
 	f.StringArrayVar(&o.Mutate, "mutate", nil, "a mutating webhook without a manifest, as `RESOURCE=PATH`: pods=/mutate")
 	f.StringArrayVar(&o.Validate, "validate", nil, "a validating one, as `RESOURCE=PATH`: deployments.apps=/check")
 	f.StringSliceVar(&o.Only, "only", nil, "only the configurations, webhooks or CRDs of these `names`")
@@ -39,7 +39,7 @@ func (o *upFlags) define() *pflag.FlagSet {
 	certDirFlag(f, &o.CertDir)
 	f.StringVar(&o.Build, "build", "", "a shell `command` that builds while the old process serves (automatic for go run)")
 	writesFlag(f, &o.Writes, "allow")
-	f.StringArrayVar(&o.Watch, "watch", nil, "reload when this `path` changes; repeatable (default: the working folder)")
+	f.StringArrayVar(&o.Watch, "watch", nil, "reload when this `path` changes; repeatable (default: the working directory)")
 	f.StringArrayVar(&o.Ignore, "ignore", nil, "do not reload for this .gitignore `pattern`; repeatable")
 	f.VarPF((*seconds)(&o.Timeout), "timeout", "", "raise the webhooks' timeouts, for breakpoints").NoOptDefVal = "30s"
 	f.StringVar(&o.Fault, "fault", "", "fail each admission call with this `kind` of fault: drop, 500, deny, delay or delay=2s")

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/term"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/ui/term"
 )
 
 // release is set by the linker in a release build, and never changes.

@@ -6,17 +6,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/state"
-	"github.com/whdev/whdev/internal/term"
-	"github.com/whdev/whdev/internal/why"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/diagnose/why"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/ui/term"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
 type whyFlags struct {
 	why.Question
-	selection cluster.Selection
+	selection kube.Selection
 	files     []string
 	output    outputFormat
 }

@@ -17,8 +17,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/jsondoc"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/kube"
 )
 
 // commandsKubeconfig starts whdev with a command that tells its KUBECONFIG, and then waits.
@@ -64,7 +64,7 @@ func TestAReplayedCommandWritesNothing(t *testing.T) {
 	u.Must(u.Create(h.ConfigMap("kept")).Err)
 	run, path := commandsKubeconfig(u, "replay", "-f", "pod.yaml", "--path", "/mutate")
 	u.Lacks(u.Shell(fmt.Sprintf("cat %q", path)), "client-key")
-	client, err := cluster.Connect(cluster.Selection{Kubeconfig: path})
+	client, err := kube.Connect(kube.Selection{Kubeconfig: path})
 	u.Must(err)
 	ctx, configMaps := t.Context(), client.CoreV1().ConfigMaps(client.Namespace)
 	before := jsondoc.Encode(jsondoc.Get[jsondoc.List](u.Get(u.In("configmaps")).Object, "items"))
@@ -90,7 +90,7 @@ func TestAReplayedCommandWritesNothing(t *testing.T) {
 	u.Contains(h.Do(client.Request(http.MethodPost, u.In("pods/a/exec"))).String(), "no dry run")
 	u.Contains(h.Do(client.Request(http.MethodGet, "/api").SetHeader("Authorization", "Bearer guess")).String(), "not the gateway's token")
 	run.Kill(false)
-	u.Eventually("the guard deletes the kubeconfig", func() error {
+	u.Eventually("the watchdog deletes the kubeconfig", func() error {
 		return h.Expect(!strings.Contains(u.Shell(`ls "$TMPDIR"`), "whdev-command"), "it is there")
 	})
 }
@@ -108,7 +108,7 @@ func TestTheGatewayRefusesAnAPIThatItCannotPlace(t *testing.T) {
 	u.Write("pod.yaml", h.Pod("a", ""))
 	run, path := commandsKubeconfig(u, "replay", "-f", "pod.yaml", "--path", "/mutate")
 	defer run.Kill(false)
-	client, err := cluster.Connect(cluster.Selection{Kubeconfig: path})
+	client, err := kube.Connect(kube.Selection{Kubeconfig: path})
 	u.Must(err)
 	deleteAll := func(collection string) error { return h.Do(client.Request(http.MethodDelete, collection)).Err }
 

@@ -32,7 +32,7 @@ func TestLogsFollowAndFilter(t *testing.T) {
 		}
 	}
 	u.Contains(u.Run(2, "logs", "--since", "yesterday").Stderr, "10m")
-	u.Eventually("the guard cleans up", u.Leftovers)
+	u.Eventually("the watchdog cleans up", u.Leftovers)
 }
 
 func TestCompletion(t *testing.T) {

@@ -8,10 +8,12 @@ import (
 	"testing"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	f "github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/diagnose/analyze"
+	f "github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
 func things(u *h.User, group, version string) string {
@@ -22,7 +24,7 @@ func same(e h.Exchange) { e.Convert(func(jsondoc.Object) {}) }
 
 func TestConversionIsTakenOnlyWhereThatIsSafe(t *testing.T) {
 	u, other := h.NewUser(t), h.NewUser(t)
-	const group, path = "safe.example.com", undo.CRDsPath + "/things.safe.example.com"
+	const group, path = "safe.example.com", names.CRDsPath + "/things.safe.example.com"
 	crd := strings.Replace(h.CRD(group, h.ScaffoldConversion), "{name: things."+group+"}", "{name: things."+group+", annotations: {cert-manager.io/inject-ca-from: a/b}}", 1)
 	u.Write("crd.yaml", crd)
 	other.Write("crd.yaml", crd)
@@ -33,7 +35,7 @@ func TestConversionIsTakenOnlyWhereThatIsSafe(t *testing.T) {
 
 	up := u.Up(flags...)
 	u.Must(u.Create(h.Thing(group, "v2", "mine")).Err)
-	up.Call("that converts", func(c *records.Call) bool { return c.Verdict == f.Converted && c.From == "v2" && c.To == "v1" })
+	up.Call("that converts", func(c *records.Call) bool { return c.Verdict == analyze.Converted && c.From == "v2" && c.To == "v1" })
 	u.Lacks(fmt.Sprint(jsondoc.Keys(jsondoc.Get[jsondoc.Object](u.Get(path).Object, "metadata", "annotations"))), "inject-ca-from")
 	u.Contains(other.Run(1, "up", "--intercept", "crd/things."+group, "--to", u.FreePort()).Stderr, "run "+up.Ready.Run+" holds the conversion")
 	up.Stop()
@@ -48,8 +50,8 @@ func TestConversionIsTakenOnlyWhereThatIsSafe(t *testing.T) {
 	up = other.Up("--intercept", "crd/things."+group, "-A", "--to", flags[3])
 	u.Eventually("a read at v2", func() error { return u.Get(things(u, group, "v2") + "/mine").Err })
 	up.Kill(true)
-	// Even with the anchor gone, the CRD says how to undo the edit.
-	u.Must(u.Delete(undo.AnchorsPath + "/whdev-run-" + up.Ready.Run).Err)
+	// Even with the owner ClusterRole gone, the CRD says how to undo the edit.
+	u.Must(u.Delete(names.ClusterRolesPath + "/whdev-run-" + up.Ready.Run).Err)
 	u.Run(0, "down")
 	u.Contains(h.Essence(u.Get(path)), original)
 	u.Must(u.Leftovers())
@@ -86,7 +88,7 @@ func TestConversionFindings(t *testing.T) {
 		"lossy":       {f.ConversionLossy, edit(func(o jsondoc.Object) { jsondoc.Delete(o, "spec", "b") })},
 	}
 	up := u.Up("-f", "crd.yaml", "--to", u.Webhook(func(e h.Exchange) {
-		if test, ok := tests[f.HeadOf(e.Objects[0]).Metadata.Name]; ok {
+		if test, ok := tests[webhook.HeadOf(e.Objects[0]).Metadata.Name]; ok {
 			test.answer(e)
 			return
 		}

@@ -9,11 +9,13 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/kube/rawclient"
+	"github.com/whdev/whdev/internal/registration/undo"
 )
 
-// marking is a converter that writes its name into spec.a.
+// marking is a conversion webhook that writes its name into spec.a.
 func marking(name string) func(h.Exchange) {
 	return func(e h.Exchange) { e.Convert(func(o jsondoc.Object) { o["spec"] = jsondoc.Object{"a": name} }) }
 }
@@ -68,7 +70,7 @@ func TestOthersKeepTheInstalledConverter(t *testing.T) {
 			return h.Expect(fmt.Sprint(got) == fmt.Sprint(want), "got %v", got)
 		}
 	}
-	u.Eventually("each has its own converter", listed(map[string]string{u.Namespace: "laptop", other.Namespace: "installed"}))
+	u.Eventually("each has its own conversion webhook", listed(map[string]string{u.Namespace: "laptop", other.Namespace: "installed"}))
 	u.Edit("whdev.yaml", u.Namespace, other.Namespace)
 	up.Await("updated and proven again")
 	u.Contains(u.Get(things(other, group, "v2")+"/a").String(), "laptop")
@@ -108,7 +110,7 @@ func TestADeadConverterFailsNoRequestOutsideTheScope(t *testing.T) {
 // managers lists who manages which fields of a CRD.
 func managers(u *h.User, name string) string {
 	var all []string
-	for _, entry := range jsondoc.Get[jsondoc.List](u.Get(undo.CRDsPath+"/"+name).Object, "metadata", "managedFields") {
+	for _, entry := range jsondoc.Get[jsondoc.List](u.Get(names.CRDsPath+"/"+name).Object, "metadata", "managedFields") {
 		if jsondoc.Get[string](entry, "subresource") == "" {
 			jsondoc.Delete(entry, "time")
 			all = append(all, string(jsondoc.Encode(entry)))
@@ -120,7 +122,7 @@ func managers(u *h.User, name string) string {
 func TestFieldsGoBackToTheirManagers(t *testing.T) {
 	u := h.NewUser(t)
 	const group = "managed.example.com"
-	const name, path = "things." + group, undo.CRDsPath + "/things." + group
+	const name, path = "things." + group, names.CRDsPath + "/things." + group
 	bundle := func() string { return u.NewIdentity(time.Now(), "a").Bundle }
 	service := func(more string) string {
 		return converterAt("clientConfig: {service: {name: shop, namespace: shop, path: /convert}, " + more + "}")
@@ -133,7 +135,7 @@ func TestFieldsGoBackToTheirManagers(t *testing.T) {
 		"an injected one": func() string {
 			return strings.Replace(h.CRD(group, service("")), name+"}", name+", annotations: {cert-manager.io/inject-ca-from: a/"+strings.ToLower(bundle()[200:206])+"}}", 1)
 		},
-		"no converter": func() string { return strings.Replace(h.CRD(group, "x"), "  conversion: x\n", "", 1) },
+		"no conversion webhook": func() string { return strings.Replace(h.CRD(group, "x"), "  conversion: x\n", "", 1) },
 	} {
 		t.Log(what)
 		applied := chart()
@@ -143,7 +145,7 @@ func TestFieldsGoBackToTheirManagers(t *testing.T) {
 		}
 		for _, end := range []func(*h.Up){
 			(*h.Up).Stop,
-			func(up *h.Up) { up.Kill(false); u.Eventually("the guard cleans up", u.Leftovers) },
+			func(up *h.Up) { up.Kill(false); u.Eventually("the watchdog cleans up", u.Leftovers) },
 			func(up *h.Up) { up.Kill(true); u.Run(0, "down") },
 			func(up *h.Up) { // the run outlives an upgrade
 				u.Must(u.Apply("chart", applied).Err)
@@ -190,11 +192,11 @@ func TestHelmUpgradesDuringAndAfterARun(t *testing.T) {
 		up.AwaitReady()
 		u.Eventually("it converts again", func() error { return u.Try(h.Thing(group, "v2", "a")).Err })
 		up.Stop()
-		u.Contains(u.Get(undo.CRDsPath+"/things."+group).String(), `"caBundle":"`+ca+`"`, `"name":"shop"`)
+		u.Contains(u.Get(names.CRDsPath+"/things."+group).String(), `"caBundle":"`+ca+`"`, `"name":"shop"`)
 		upgrade(true)
 	}
 	u.Up(flags...).Kill(false)
-	u.Eventually("the guard cleans up", u.Leftovers)
+	u.Eventually("the watchdog cleans up", u.Leftovers)
 	upgrade(true)
 }
 
@@ -207,8 +209,8 @@ func TestFieldsThatWhdevKeptAreGivenUp(t *testing.T) {
 	t.Cleanup(func() { u.RemoveCRD("things." + group) })
 	u.Must(u.Apply("chart", chart("first")).Err)
 	for i, repair := range []func(){func() { u.Run(0, "down") }, func() { u.Up("--mutate", "secrets=/", "--to", u.FreePort()).Stop() }} {
-		u.Must(undo.Edit(t.Context(), u.Admin.API, undo.CRDsPath+"/things."+group, func(*undo.CRD) ([]undo.Op, error) {
-			return []undo.Op{undo.Set("/spec/conversion/webhook/clientConfig/service/name", "restored")}, nil
+		u.Must(rawclient.Edit(t.Context(), u.Admin.API, names.CRDsPath+"/things."+group, func(*undo.CRD) ([]rawclient.Op, error) {
+			return []rawclient.Op{rawclient.Set("/spec/conversion/webhook/clientConfig/service/name", "restored")}, nil
 		}))
 		next := chart(fmt.Sprint("next-", i))
 		u.Contains(u.Apply("chart", next).String(), `conflict with "whdev"`)
@@ -239,11 +241,11 @@ func TestAnInstalledCRDWorksWithoutWhdev(t *testing.T) {
 	u.Lacks(up.Output(), "rule-matches-nothing")
 	up.Kill(false)
 	u.Eventually("v2 is withdrawn after a kill", servesOnlyV1)
-	u.Eventually("the guard cleans up", u.Leftovers)
+	u.Eventually("the watchdog cleans up", u.Leftovers)
 	u.Must(u.Apply("chart", strings.Replace(h.CRD(group, h.ScaffoldConversion), "webhook-service", "shop", 1)).Err)
 }
 
-// Version 1 is released. This is what it leaves of a run that was killed with its guard.
+// Version 1 is released. This is what it leaves of a run that was killed with its watchdog.
 func TestUndoStateOfVersion1IsUndone(t *testing.T) {
 	u := h.NewUser(t)
 	const group, labels = "first.example.com", "labels: {app.kubernetes.io/managed-by: whdev, whdev.dev/run: abcdef}"
@@ -252,7 +254,7 @@ func TestUndoStateOfVersion1IsUndone(t *testing.T) {
 	withMeta := func(yaml, name, more string) string {
 		return strings.Replace(yaml, "{name: "+name+"}", "{name: "+name+", "+more+"}", 1)
 	}
-	u.Install(anchorWith("abcdef", `{"version":1,"tag":"abcdef",`+intercepts+
+	u.Install(ownerWith("abcdef", `{"version":1,"tag":"abcdef",`+intercepts+
 		`,"configurations":[{"resource":"validatingwebhookconfigurations","name":"a--whdev-abcdef"}],"crds":["things.`+group+`"]}`))
 	u.Install(withMeta(h.Configuration("Validating", "a--whdev-abcdef", h.Hook("a", unused)), "a--whdev-abcdef", labels))
 	u.Install(withMeta(h.Configuration("Mutating", "shop--whdev-abcdef", h.Hook("a", unused)), "shop--whdev-abcdef",
@@ -263,7 +265,7 @@ func TestUndoStateOfVersion1IsUndone(t *testing.T) {
 		`annotations: {whdev.dev/conversion: '{"version":1,"tag":"abcdef","original":{"strategy":"None"},"ours":{"url":"https://127.0.0.1:1/a"}}'}`))
 	u.Run(0, "down", "abcdef")
 	u.Must(u.Leftovers())
-	shop, crd := h.Essence(u.Get(h.Mutating+"/shop")), u.Get(undo.CRDsPath+"/things."+group).String()
+	shop, crd := h.Essence(u.Get(h.Mutating+"/shop")), u.Get(names.CRDsPath+"/things."+group).String()
 	u.Contains(shop+crd, "a.example.com", `"conversion":{"strategy":"None"}`)
 	u.Lacks(shop+crd, "whdev")
 }

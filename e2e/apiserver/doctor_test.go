@@ -12,8 +12,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	f "github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/jsondoc"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	f "github.com/whdev/whdev/internal/diagnose/findings"
 )
 
 func errorsOf(all []f.Finding) []f.Finding {
@@ -117,7 +117,7 @@ func TestDoctorOnConverters(t *testing.T) {
 	}))
 	u.Must(u.Patch("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/things."+group, fmt.Sprintf(
 		`{"spec":{"conversion":{"strategy":"Webhook","webhook":{"conversionReviewVersions":["v1"],"clientConfig":{"url":%q,"caBundle":%q}}}}}`, server.URL, server.Bundle)).Err)
-	u.Eventually("the converter is in use", func() error { return h.Expect(u.Get(things(u, group, "v2")+"/odd").Err != nil, "it is not") })
+	u.Eventually("the conversion webhook is in use", func() error { return h.Expect(u.Get(things(u, group, "v2")+"/odd").Err != nil, "it is not") })
 	u.Contains(u.Run(1, "doctor", "crd/things."+group).Stdout, "conversion-fails-on-one-object", u.Namespace+"/odd")
 
 	u.Write("next.yaml", strings.ReplaceAll(h.CRD(group, "{strategy: None}"), "name: v1", "name: v3"))

@@ -9,16 +9,17 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	f "github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/records"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/diagnose/analyze"
+	f "github.com/whdev/whdev/internal/diagnose/findings"
 )
 
 type fault struct {
 	name string
 	code f.Code
 	// outcome is under failurePolicy Fail.
-	outcome f.Outcome
+	outcome analyze.Outcome
 	answer  func(h.Exchange)
 	// where is "validating" or "beta" for another webhook than the usual one.
 	where string
@@ -36,62 +37,62 @@ func faults() []fault {
 	const v1, label = `"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview"`, `[{"op":"add","path":"/data/c","value":"???>>>"}]`
 	encoded := base64.StdEncoding.EncodeToString([]byte(label))
 	return []fault{
-		{"no-typemeta", f.MissingTypeMeta, f.Fail, say(`{"response":{"uid":"UID","allowed":true}}`), "", ""},
-		{"no-kind", f.MissingTypeMeta, f.Fail, say(`{"apiVersion":"admission.k8s.io/v1","response":{"uid":"UID","allowed":true}}`), "", ""},
-		{"beta-reply", f.MissingTypeMeta, f.Fail, say(`{"apiVersion":"admission.k8s.io/v1beta1","kind":"AdmissionReview","response":{"uid":"UID","allowed":true}}`), "", ""},
-		{"no-uid", f.UIDMismatch, f.Fail, say(`{` + v1 + `,"response":{"allowed":true}}`), "", ""},
-		{"wrong-uid", f.UIDMismatch, f.Fail, say(`{` + v1 + `,"response":{"uid":"1","allowed":true}}`), "", ""},
-		{"hidden-cause", f.UIDMismatch, f.Fail, say(`{` + v1 + `,"response":{"allowed":false,"status":{"message":"cannot decode"}}}`), "", "cannot decode"},
-		{"no-response", f.HTTPErrorNotReview, f.Fail, say(`{` + v1 + `}`), "", ""},
-		{"capital-response", f.HTTPErrorNotReview, f.Fail, say(`{` + v1 + `,"Response":{"uid":"UID","allowed":true}}`), "", ""},
-		{"empty", f.HTTPErrorNotReview, f.Fail, say(""), "", ""},
-		{"html", f.HTTPErrorNotReview, f.Fail, say("<html>hello</html>"), "", ""},
-		{"cut-json", f.HTTPErrorNotReview, f.Fail, say(`{` + v1 + `,"response":{`), "", ""},
-		{"allowed-as-text", f.HTTPErrorNotReview, f.Fail, respond(`"allowed":"true"`), "", ""},
-		{"http-500", f.HTTPErrorNotReview, f.Fail, status(500), "", ""},
-		{"http-400", f.HTTPErrorNotReview, f.Fail, status(400), "", ""},
-		{"http-403-review", f.HTTPErrorNotReview, f.Fail, func(e h.Exchange) { e.WriteHeader(http.StatusForbidden); e.Deny("no") }, "", ""},
-		{"http-405", f.HTTPErrorNotReview, f.Fail, status(405), "", "POST"},
-		{"http-404", f.WrongPath404, f.Fail, status(404), "", "it answers at /mutate--v1-configmap"},
-		{"short-body", f.HTTPErrorNotReview, f.Fail, func(e h.Exchange) { e.Header().Set("Content-Length", "9999"); e.Allow() }, "", "Content-Length"},
-		{"panic", f.HandlerPanic, f.Fail, func(h.Exchange) { panic(http.ErrAbortHandler) }, "", "closed the connection"},
-		{"recovered", f.HandlerPanic, f.Deny, respond(`"allowed":false,"status":{"code":500,"message":"panic: boom [recovered]"}`), "", ""},
-		{"late", f.SlowHandler, f.Fail, func(e h.Exchange) { time.Sleep(2500 * time.Millisecond); e.Allow() }, "", "too late"},
-		{"no-reason", f.DeniedNoReason, f.Deny, respond(`"allowed":false`), "", ""},
-		{"reason-misplaced", f.DeniedNoReason, f.Deny, respond(`"allowed":false,"result":{"message":"no"}`), "", "result"},
-		{"allowed-missing", f.DeniedNoReason, f.Deny, respond(`"Allowed":true`), "", ""},
-		{"strict-decode", f.StrictDecodeUnknownField, f.Deny, func(e h.Exchange) { e.Deny(`json: unknown field "managedFields"`) }, "", ""},
-		{"type-alone", f.PatchFieldsInvalid, f.Fail, respond(`"allowed":true,"patchType":"JSONPatch"`), "", ""},
-		{"patch-alone", f.PatchFieldsInvalid, f.Fail, respond(`"allowed":true,"patch":"` + encoded + `"`), "", ""},
-		{"merge-patch", f.PatchFieldsInvalid, f.Fail, respond(`"allowed":true,"patchType":"MergePatch","patch":"` + encoded + `"`), "", ""},
-		{"validator-patches", f.PatchFieldsInvalid, f.Fail, patch(label), "validating", ""},
-		{"beta-validator-patches", f.PatchFieldsInvalid, f.Accept, patch(label), "beta-validating", ""},
-		{"url-base64", f.PatchBadEncoding, f.Fail, respond(`"allowed":true,"patchType":"JSONPatch","patch":"` + base64.URLEncoding.EncodeToString([]byte(label)) + `"`), "", ""},
-		{"not-encoded", f.PatchBadEncoding, f.Fail, respond(`"allowed":true,"patchType":"JSONPatch","patch":` + label), "", ""},
-		{"encoded-twice", f.PatchBadEncoding, f.Fail, patch(encoded), "", "twice"},
-		{"not-a-list", f.PatchBadEncoding, f.Fail, patch(`{"op":"add","path":"/data/c","value":"d"}`), "", ""},
-		{"no-parent", f.PatchMissingParent, f.Fail, patch(`[{"op":"add","path":"/metadata/annotations/a","value":"b"}]`), "", `"path":"/metadata/annotations"`},
-		{"beta-no-parent", f.PatchMissingParent, f.Fail, patch(`[{"op":"add","path":"/metadata/finalizers/-","value":"a/b"}]`), "beta", ""},
-		{"unescaped", f.PatchUnescapedKey, f.Fail, patch(`[{"op":"add","path":"/metadata/labels/example.com/a","value":"b"}]`), "", "example.com~1a"},
-		{"remove-missing", f.PatchDoesNotApply, f.Fail, patch(`[{"op":"remove","path":"/data/z"}]`), "", ""},
-		{"test-fails", f.PatchDoesNotApply, f.Fail, patch(`[{"op":"test","path":"/data/a","value":"z"}]`), "", ""},
-		{"unknown-op", f.PatchDoesNotApply, f.Fail, patch(`[{"op":"merge","path":"/data/a","value":"z"}]`), "", ""},
-		{"wrong-type", f.PatchInvalidResult, f.Fail, patch(`[{"op":"add","path":"/data/c","value":1}]`), "", ""},
-		{"replaces-map", f.PatchReplacesMap, f.Accept, patch(`[{"op":"add","path":"/metadata/labels","value":{"a":"b"}}]`), "", ""},
-		{"unknown-field", f.PatchDiscardedByServer, f.Accept, patch(`[{"op":"add","path":"/metadata/annotation","value":{"a":"b"}}]`), "", "unknown field"},
-		{"warning-newline", f.WarningDropped, f.Accept, respond(`"allowed":true,"warnings":["a\nb"]`), "", ""},
+		{"no-typemeta", f.MissingTypeMeta, analyze.Fail, say(`{"response":{"uid":"UID","allowed":true}}`), "", ""},
+		{"no-kind", f.MissingTypeMeta, analyze.Fail, say(`{"apiVersion":"admission.k8s.io/v1","response":{"uid":"UID","allowed":true}}`), "", ""},
+		{"beta-reply", f.MissingTypeMeta, analyze.Fail, say(`{"apiVersion":"admission.k8s.io/v1beta1","kind":"AdmissionReview","response":{"uid":"UID","allowed":true}}`), "", ""},
+		{"no-uid", f.UIDMismatch, analyze.Fail, say(`{` + v1 + `,"response":{"allowed":true}}`), "", ""},
+		{"wrong-uid", f.UIDMismatch, analyze.Fail, say(`{` + v1 + `,"response":{"uid":"1","allowed":true}}`), "", ""},
+		{"hidden-cause", f.UIDMismatch, analyze.Fail, say(`{` + v1 + `,"response":{"allowed":false,"status":{"message":"cannot decode"}}}`), "", "cannot decode"},
+		{"no-response", f.HTTPErrorNotReview, analyze.Fail, say(`{` + v1 + `}`), "", ""},
+		{"capital-response", f.HTTPErrorNotReview, analyze.Fail, say(`{` + v1 + `,"Response":{"uid":"UID","allowed":true}}`), "", ""},
+		{"empty", f.HTTPErrorNotReview, analyze.Fail, say(""), "", ""},
+		{"html", f.HTTPErrorNotReview, analyze.Fail, say("<html>hello</html>"), "", ""},
+		{"cut-json", f.HTTPErrorNotReview, analyze.Fail, say(`{` + v1 + `,"response":{`), "", ""},
+		{"allowed-as-text", f.HTTPErrorNotReview, analyze.Fail, respond(`"allowed":"true"`), "", ""},
+		{"http-500", f.HTTPErrorNotReview, analyze.Fail, status(500), "", ""},
+		{"http-400", f.HTTPErrorNotReview, analyze.Fail, status(400), "", ""},
+		{"http-403-review", f.HTTPErrorNotReview, analyze.Fail, func(e h.Exchange) { e.WriteHeader(http.StatusForbidden); e.Deny("no") }, "", ""},
+		{"http-405", f.HTTPErrorNotReview, analyze.Fail, status(405), "", "POST"},
+		{"http-404", f.WrongPath404, analyze.Fail, status(404), "", "it answers at /mutate--v1-configmap"},
+		{"short-body", f.HTTPErrorNotReview, analyze.Fail, func(e h.Exchange) { e.Header().Set("Content-Length", "9999"); e.Allow() }, "", "Content-Length"},
+		{"panic", f.HandlerPanic, analyze.Fail, func(h.Exchange) { panic(http.ErrAbortHandler) }, "", "closed the connection"},
+		{"recovered", f.HandlerPanic, analyze.Deny, respond(`"allowed":false,"status":{"code":500,"message":"panic: boom [recovered]"}`), "", ""},
+		{"late", f.SlowHandler, analyze.Fail, func(e h.Exchange) { time.Sleep(2500 * time.Millisecond); e.Allow() }, "", "too late"},
+		{"no-reason", f.DeniedNoReason, analyze.Deny, respond(`"allowed":false`), "", ""},
+		{"reason-misplaced", f.DeniedNoReason, analyze.Deny, respond(`"allowed":false,"result":{"message":"no"}`), "", "result"},
+		{"allowed-missing", f.DeniedNoReason, analyze.Deny, respond(`"Allowed":true`), "", ""},
+		{"strict-decode", f.StrictDecodeUnknownField, analyze.Deny, func(e h.Exchange) { e.Deny(`json: unknown field "managedFields"`) }, "", ""},
+		{"type-alone", f.PatchFieldsInvalid, analyze.Fail, respond(`"allowed":true,"patchType":"JSONPatch"`), "", ""},
+		{"patch-alone", f.PatchFieldsInvalid, analyze.Fail, respond(`"allowed":true,"patch":"` + encoded + `"`), "", ""},
+		{"merge-patch", f.PatchFieldsInvalid, analyze.Fail, respond(`"allowed":true,"patchType":"MergePatch","patch":"` + encoded + `"`), "", ""},
+		{"validator-patches", f.PatchFieldsInvalid, analyze.Fail, patch(label), "validating", ""},
+		{"beta-validator-patches", f.PatchFieldsInvalid, analyze.Accept, patch(label), "beta-validating", ""},
+		{"url-base64", f.PatchBadEncoding, analyze.Fail, respond(`"allowed":true,"patchType":"JSONPatch","patch":"` + base64.URLEncoding.EncodeToString([]byte(label)) + `"`), "", ""},
+		{"not-encoded", f.PatchBadEncoding, analyze.Fail, respond(`"allowed":true,"patchType":"JSONPatch","patch":` + label), "", ""},
+		{"encoded-twice", f.PatchBadEncoding, analyze.Fail, patch(encoded), "", "twice"},
+		{"not-a-list", f.PatchBadEncoding, analyze.Fail, patch(`{"op":"add","path":"/data/c","value":"d"}`), "", ""},
+		{"no-parent", f.PatchMissingParent, analyze.Fail, patch(`[{"op":"add","path":"/metadata/annotations/a","value":"b"}]`), "", `"path":"/metadata/annotations"`},
+		{"beta-no-parent", f.PatchMissingParent, analyze.Fail, patch(`[{"op":"add","path":"/metadata/finalizers/-","value":"a/b"}]`), "beta", ""},
+		{"unescaped", f.PatchUnescapedKey, analyze.Fail, patch(`[{"op":"add","path":"/metadata/labels/example.com/a","value":"b"}]`), "", "example.com~1a"},
+		{"remove-missing", f.PatchDoesNotApply, analyze.Fail, patch(`[{"op":"remove","path":"/data/z"}]`), "", ""},
+		{"test-fails", f.PatchDoesNotApply, analyze.Fail, patch(`[{"op":"test","path":"/data/a","value":"z"}]`), "", ""},
+		{"unknown-op", f.PatchDoesNotApply, analyze.Fail, patch(`[{"op":"merge","path":"/data/a","value":"z"}]`), "", ""},
+		{"wrong-type", f.PatchInvalidResult, analyze.Fail, patch(`[{"op":"add","path":"/data/c","value":1}]`), "", ""},
+		{"replaces-map", f.PatchReplacesMap, analyze.Accept, patch(`[{"op":"add","path":"/metadata/labels","value":{"a":"b"}}]`), "", ""},
+		{"unknown-field", f.PatchDiscardedByServer, analyze.Accept, patch(`[{"op":"add","path":"/metadata/annotation","value":{"a":"b"}}]`), "", "unknown field"},
+		{"warning-newline", f.WarningDropped, analyze.Accept, respond(`"allowed":true,"warnings":["a\nb"]`), "", ""},
 	}
 }
 
 // outcomeOf is what the API server did, as far as its caller can tell.
-func outcomeOf(answer h.Answer) f.Outcome {
+func outcomeOf(answer h.Answer) analyze.Outcome {
 	switch {
 	case answer.Err == nil:
-		return f.Accept
+		return analyze.Accept
 	case strings.Contains(answer.String(), "denied the request"):
-		return f.Deny
+		return analyze.Deny
 	}
-	return f.Fail
+	return analyze.Fail
 }
 
 func TestFaultyAnswers(t *testing.T) {
@@ -123,8 +124,8 @@ func TestFaultyAnswers(t *testing.T) {
 			answer := u.Create(fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, labels: {to: %s}}, data: {a: b}}", name, fault.where+policy))
 			call := up.CallFor(name)
 			predicted := call.Outcome
-			if predicted == f.Ignore && policy == "ignore" && f.Has(call.Findings, f.IgnoreHidesFailure) {
-				predicted = f.Accept
+			if predicted == analyze.Ignore && policy == "ignore" && f.Has(call.Findings, f.IgnoreHidesFailure) {
+				predicted = analyze.Accept
 			}
 			if predicted != outcomeOf(answer) || policy == "fail" && predicted != fault.outcome {
 				t.Errorf("%s: whdev predicts %s, and the API server says: %s", name, call.Outcome, answer)

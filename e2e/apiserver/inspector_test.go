@@ -20,7 +20,7 @@ import (
 )
 
 // page fails the test where rod would panic, and keeps screenshots in
-// WHDEV_TEST_SCREENSHOTS if that names a folder.
+// WHDEV_TEST_SCREENSHOTS if that names a directory.
 type page struct {
 	*rod.Page
 	u *h.User
@@ -41,7 +41,7 @@ func openPage(u *h.User, address string) page {
 	u.Must(err)
 	u.Cleanup(func() { chromium.Kill(); chromium.Cleanup() })
 	browser := rod.New().ControlURL(control).NoDefaultDevice().WithPanic(func(problem any) { u.Fatal(problem) }).MustConnect()
-	p := page{browser.MustPage().Timeout(2 * h.Patience), u}
+	p := page{browser.MustPage().Timeout(2 * h.WaitLimit), u}
 	go p.EachEvent(func(e *proto.RuntimeExceptionThrown) {
 		u.Errorf("the page threw: %s", e.ExceptionDetails.Exception.Description)
 	})()

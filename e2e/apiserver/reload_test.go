@@ -8,8 +8,8 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/records"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/diagnose/analyze"
 )
 
 func TestFiftySavesFailNoCall(t *testing.T) {
@@ -24,7 +24,7 @@ func TestFiftySavesFailNoCall(t *testing.T) {
 }
 
 func TestCrashNamesTheLine(t *testing.T) {
-	for _, test := range []struct{ example, file, right, wrong string }{
+	for _, test := range []struct{ example, file, permission, wrong string }{
 		{"go", "main.go", "user != nil && *user == 0", "*user == 0"},
 		{"python", "app.py", `.get("runAsUser")`, `["runAsUser"]`},
 		{"java", "Webhook.java", `"0".equals(user)`, `user.equals("0")`},
@@ -44,11 +44,11 @@ func TestCrashNamesTheLine(t *testing.T) {
 			u.Contains(u.Run(0, "check", "-f", "pod.yaml", "--to", runTarget(u)).Stderr, "0 failures")
 
 			good := u.Read(test.file)
-			line := fmt.Sprintf("%s:%d", test.file, strings.Count(good[:strings.Index(good, test.right)], "\n")+1)
-			u.Edit(test.file, test.right, test.wrong)
+			line := fmt.Sprintf("%s:%d", test.file, strings.Count(good[:strings.Index(good, test.permission)], "\n")+1)
+			u.Edit(test.file, test.permission, test.wrong)
 			up.Await("reloaded in")
 			answer := u.Try(h.Pod("crash", ""))
-			call := up.Call("that fails", func(c *records.Call) bool { return c.Name == "crash" && c.Verdict == findings.Failed })
+			call := up.Call("that fails", func(c *records.Call) bool { return c.Name == "crash" && c.Verdict == analyze.Failed })
 			u.Contains(fmt.Sprint(call.Findings), line)
 			u.Contains(strings.Join(call.Output, "\n"), test.file)
 			if call.Status == 0 { // an answer of the webhook's own reaches kubectl unchanged
@@ -124,7 +124,7 @@ func TestCommandsEnvironmentAndEnd(t *testing.T) {
 		}
 		return h.Expect(err != nil, "it listens")
 	})
-	u.Eventually("the guard cleans up", u.Leftovers)
+	u.Eventually("the watchdog cleans up", u.Leftovers)
 	u.Lacks(u.Shell(`ls "$WHDEV_STATE_DIR"/runs/*`), "kubeconfig")
 }
 

@@ -9,15 +9,16 @@ import (
 	"testing"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	f "github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/records"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/calls/records"
+	f "github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
 func TestReplayAndFixtures(t *testing.T) {
 	u := h.NewUser(t)
 	var label atomic.Pointer[string]
-	var last atomic.Pointer[f.Review]
+	var last atomic.Pointer[webhook.Review]
 	label.Store(new("old"))
 	to := u.Webhook(func(e h.Exchange) { last.Store(e.Review); e.SetLabel("by", *label.Load()) })
 	up := u.Up("--mutate", "configmaps=/mutate", "--to", to)

@@ -13,13 +13,13 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/kube/names"
 )
 
-func anchorWith(tag, plan string) string {
+func ownerWith(generation, plan string) string {
 	return fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: whdev-run-%s,
-  labels: {app.kubernetes.io/managed-by: whdev, whdev.dev/run: %[1]s}, annotations: {whdev.dev/undo: %q}}}`, tag, plan)
+  labels: {app.kubernetes.io/managed-by: whdev, whdev.dev/run: %[1]s}, annotations: {whdev.dev/undo: %q}}}`, generation, plan)
 }
 
 func TestAForgedPlanRemovesOnlyItsOwn(t *testing.T) {
@@ -39,9 +39,9 @@ func TestAForgedPlanRemovesOnlyItsOwn(t *testing.T) {
 		`{"version":1,"tag":"aaaaaa","intercepts":[{"original":` + ref("named") + `,"twin":"policy"},{"original":` + ref("named") + `,"twin":"named--whdev-aaaaaa"}]}`,
 		`{"version":1,"tag":"` + live.Ready.Run + `","configurations":[` + ref(theirs) + `]}`,
 	} {
-		u.Must(u.Create(anchorWith("aaaaaa", plan)).Err)
+		u.Must(u.Create(ownerWith("aaaaaa", plan)).Err)
 		u.Contains(u.Run(0, "down", "aaaaaa").Stdout, "removed run aaaaaa")
-		u.Contains(u.Get(undo.AnchorsPath+"/whdev-run-aaaaaa").String(), "not found")
+		u.Contains(u.Get(names.ClusterRolesPath+"/whdev-run-aaaaaa").String(), "not found")
 		for _, name := range []string{"policy", "labelled", "named--whdev-aaaaaa", theirs} {
 			u.Must(u.Get(h.Validating + "/" + name).Err)
 		}
@@ -54,15 +54,15 @@ func TestATamperedPlanMisleadsNeitherGuardNorDown(t *testing.T) {
 	u.Install(h.Configuration("Mutating", "shop", h.Hook("shop", "failurePolicy: Ignore", h.Rules("", "limitranges", "CREATE"))))
 	before := h.Essence(u.Get(h.Mutating + "/shop"))
 	setPlan := func(up *h.Up, plan, more string) {
-		u.Must(u.Patch(undo.AnchorsPath+"/whdev-run-"+up.Ready.Run, fmt.Sprintf(`{"metadata":{"annotations":{"whdev.dev/undo":%q}}%s}`, plan, more)).Err)
+		u.Must(u.Patch(names.ClusterRolesPath+"/whdev-run-"+up.Ready.Run, fmt.Sprintf(`{"metadata":{"annotations":{"whdev.dev/undo":%q}}%s}`, plan, more)).Err)
 	}
 	flags := []string{"--validate", "configmaps=/", "--intercept", "shop", "--to", u.FreePort()}
 
 	up := u.Up(flags...)
 	setPlan(up, `{"version":1,"tag":"`+up.Ready.Run+`","configurations":[{"resource":"mutatingwebhookconfigurations","name":"shop"}]}`, "")
 	up.Kill(false)
-	u.Eventually("the guard has run", func() error {
-		return h.Expect(u.Get(undo.AnchorsPath+"/whdev-run-"+up.Ready.Run).Err != nil, "it has not")
+	u.Eventually("the watchdog has run", func() error {
+		return h.Expect(u.Get(names.ClusterRolesPath+"/whdev-run-"+up.Ready.Run).Err != nil, "it has not")
 	})
 	u.Run(0, "down")
 	u.Contains(h.Essence(u.Get(h.Mutating+"/shop")), before)
@@ -70,7 +70,7 @@ func TestATamperedPlanMisleadsNeitherGuardNorDown(t *testing.T) {
 	up = u.Up(flags...)
 	setPlan(up, "{damaged", "")
 	up.Kill(false)
-	u.Eventually("the guard goes by the rules", u.Leftovers)
+	u.Eventually("the watchdog goes by the rules", u.Leftovers)
 
 	up = u.Up(flags...)
 	setPlan(up, "{damaged", `,"rules":null`)
@@ -79,9 +79,9 @@ func TestATamperedPlanMisleadsNeitherGuardNorDown(t *testing.T) {
 	u.Must(u.Leftovers())
 	u.Contains(h.Essence(u.Get(h.Mutating+"/shop")), before)
 
-	u.Install(anchorWith("aaaaaa", `{"version":2}`))
+	u.Install(ownerWith("aaaaaa", `{"version":2}`))
 	u.Contains(u.Run(1, "down", "aaaaaa").Stderr, "newer whdev")
-	u.Must(u.Get(undo.AnchorsPath + "/whdev-run-aaaaaa").Err)
+	u.Must(u.Get(names.ClusterRolesPath + "/whdev-run-aaaaaa").Err)
 }
 
 func userOfAnotherCluster(u *h.User) *h.User {
@@ -106,7 +106,7 @@ func TestARunStaysInItsCluster(t *testing.T) {
 	u.Must(elsewhere.Leftovers())
 	u.Contains(u.Try(h.ConfigMap("a")).String(), `"by":"laptop"`)
 	up.Kill(false)
-	u.Eventually("the guard cleans up the run's own cluster", u.Leftovers)
+	u.Eventually("the watchdog cleans up the run's own cluster", u.Leftovers)
 
 	// With its own cluster out of reach, it waits.
 	u.Must(os.WriteFile(u.Kubeconfig, []byte(own), 0o600))

@@ -14,9 +14,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/kube/names"
 )
 
 func TestMutationIsStoredAndShown(t *testing.T) {
@@ -97,7 +97,7 @@ func TestWildcardsDoNotBlockWhdev(t *testing.T) {
 	u.Contains(u.Run(0, "status").Stdout, up.Ready.Run, "alive")
 	up.Stop()
 	u.Must(u.Leftovers())
-	u.Lacks(u.Get(undo.CRDsPath+"/things.wild.example.com").String(), "whdev.dev", "managed-by", "ownerReferences")
+	u.Lacks(u.Get(names.CRDsPath+"/things.wild.example.com").String(), "whdev.dev", "managed-by", "ownerReferences")
 }
 
 func TestBadInputTouchesNothing(t *testing.T) {
@@ -168,8 +168,8 @@ func TestEveryEndCleansUp(t *testing.T) {
 	u.Must(u.Leftovers())
 
 	u.Up(flags...).Kill(false)
-	u.Within(5*time.Second, "the guard removes the webhook", func() error { return u.Try(h.ConfigMap("a")).Err })
-	u.Eventually("the guard removes the rest", u.Leftovers)
+	u.Within(5*time.Second, "the watchdog removes the webhook", func() error { return u.Try(h.ConfigMap("a")).Err })
+	u.Eventually("the watchdog removes the rest", u.Leftovers)
 }
 
 func TestStatusDownAndSweep(t *testing.T) {
@@ -199,7 +199,7 @@ func TestMissingPiecesAreRebuilt(t *testing.T) {
 	up := u.Up("--mutate", "configmaps=/", "--to", u.Labeller("laptop"))
 	// The user switches namespaces meanwhile, and the scope must not follow.
 	u.Shell(`sed -i.old 's/namespace: .*/namespace: default/' "$KUBECONFIG"`)
-	for _, path := range []string{h.Mutating + "/mutate--whdev-" + up.Ready.Run, undo.AnchorsPath + "/whdev-run-" + up.Ready.Run + "-2"} {
+	for _, path := range []string{h.Mutating + "/mutate--whdev-" + up.Ready.Run, names.ClusterRolesPath + "/whdev-run-" + up.Ready.Run + "-2"} {
 		u.Must(u.Delete(path).Err)
 		up.Await("rebuilding the run")
 		up.AwaitReady()
@@ -218,7 +218,7 @@ func TestEndDuringAnOutageSaysWhatIsLeft(t *testing.T) {
 	up.Wait(1)
 	u.Contains(up.Output(), "whdev down")
 	link.Silence(false)
-	u.Eventually("the guard cleans up", u.Leftovers)
+	u.Eventually("the watchdog cleans up", u.Leftovers)
 }
 
 func TestPrintedRoleIsEnough(t *testing.T) {
@@ -226,7 +226,7 @@ func TestPrintedRoleIsEnough(t *testing.T) {
 	u.EditKubeconfig(func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) { user.Impersonate = "newcomer" })
 	flags := []string{"--mutate", "configmaps=/", "--route", "direct", "--to", u.Labeller("laptop")}
 	refusal := u.Run(1, append([]string{"up"}, flags...)...).Stderr
-	u.Contains(refusal, "newcomer lacks these rights", "mutatingwebhookconfigurations")
+	u.Contains(refusal, "newcomer lacks these permissions", "mutatingwebhookconfigurations")
 	u.Must(u.Leftovers())
 	u.Install(refusal[strings.Index(refusal, "apiVersion:"):])
 	up := u.Up(flags...)

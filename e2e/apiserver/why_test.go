@@ -12,8 +12,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/why"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/diagnose/why"
 )
 
 func pick(random *rand.Rand, choices ...string) string { return choices[random.IntN(len(choices))] }

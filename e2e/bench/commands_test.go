@@ -12,7 +12,7 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/jsondoc"
+	"github.com/whdev/whdev/internal/base/jsondoc"
 )
 
 func BenchmarkReload(b *testing.B) {
@@ -56,7 +56,7 @@ func BenchmarkReload(b *testing.B) {
 func BenchmarkCommands(b *testing.B) {
 	heading("command", "usual size", "ms", "large", "ms")
 	u := bareServer(b)
-	to, _ := webhook(u)
+	to, _ := startWebhook(u)
 	both := func(command, unit string, usual int, measure func(size int) samples) {
 		row(command, fmt.Sprint(usual, " ", unit), measure(usual).String(), fmt.Sprint(10*usual, " ", unit), measure(10*usual).String())
 	}

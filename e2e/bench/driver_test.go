@@ -21,7 +21,7 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/jsondoc"
+	"github.com/whdev/whdev/internal/base/jsondoc"
 )
 
 const driveVariable = "WHDEV_BENCH_DRIVE"

@@ -14,13 +14,13 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
-// webhook decodes each request and patches a label in. It is the same for every peer.
-func webhook(u *h.User) (address string, ca []byte) {
+// startWebhook decodes each request and patches a label in. It is the same for every peer.
+func startWebhook(u *h.User) (address string, ca []byte) {
 	patch := base64.StdEncoding.EncodeToString([]byte(`[{"op":"add","path":"/metadata/labels/by","value":"laptop"}]`))
 	identity := u.NewIdentity(time.Now(), "ssh."+u.Namespace+".svc")
 	server := u.ServeAs(identity, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -49,7 +49,7 @@ func startWhdev(u *h.User, to string) (*h.Up, endpoint) {
 	command.Stdout, command.Cancel = output, nil
 	up := u.StartCommand(command)
 	run := strings.Fields(up.Await("is ready"))[1]
-	copied, err := cluster.Get[manifests.Configuration](u.Context(), u.Admin, h.Mutating+"/bench--whdev-"+run)
+	copied, err := kube.Get[webhook.Configuration](u.Context(), u.Admin, h.Mutating+"/bench--whdev-"+run)
 	u.Must(err)
 	config := copied.Webhooks[0].ClientConfig
 	if config.Service == nil {
@@ -58,7 +58,7 @@ func startWhdev(u *h.User, to string) (*h.Up, endpoint) {
 		return up, endpoint{URL: *config.URL, Address: address.Host, CA: config.CABundle}
 	}
 	up.Ready.Run = run
-	return up, endpoint{"https://" + manifests.ServiceHost(config.Service) + *config.Service.Path, clusterIP(u, config.Service.Namespace, config.Service.Name), config.CABundle, true}
+	return up, endpoint{"https://" + webhook.ServiceHost(config.Service) + *config.Service.Path, clusterIP(u, config.Service.Namespace, config.Service.Name), config.CABundle, true}
 }
 
 // startSSH runs Debian's sshd in a pod, and ssh -R to it through kubectl

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/kube"
 )
 
 const (
@@ -43,7 +43,7 @@ func BenchmarkTunnel(b *testing.B) {
 			u.ThroughLink(remoteRoundTrip, remoteRate)
 			calls = 40
 		}
-		to, ca := webhook(u)
+		to, ca := startWebhook(u)
 		up, ours := startWhdev(u, to)
 		row(where+", one round trip to the API server", roundTrip(u).String(), "", "", "", "")
 		peers := []endpoint{ours, startSSH(u, to, ca)}
@@ -82,7 +82,7 @@ func BenchmarkTunnel(b *testing.B) {
 
 // roundTrip is the least that any call over the user's link can take.
 func roundTrip(u *h.User) (s samples) {
-	client, err := cluster.Connect(cluster.Selection{Kubeconfig: u.Kubeconfig})
+	client, err := kube.Connect(kube.Selection{Kubeconfig: u.Kubeconfig})
 	u.Must(err)
 	defer client.Close()
 	for range rounds {
@@ -109,7 +109,7 @@ func BenchmarkLife(b *testing.B) {
 		row(name, ours.String(), theirs.String(), what, fmt.Sprintf("%.2f", ours.median()/theirs.median()))
 	}
 	u := h.NewUser(b)
-	to, _ := webhook(u)
+	to, _ := startWebhook(u)
 	cycle := func(u *h.User, ready, stopped *samples) {
 		var up *h.Up
 		*ready = append(*ready, milliseconds(func() { up = u.Start("up", "--mutate", "pods=/", "--to", to); up.Await("is ready") }))
@@ -134,7 +134,7 @@ func BenchmarkLife(b *testing.B) {
 	}
 	row("`up` to proven ready, direct", ready.String(), "", "", "")
 	row("Ctrl-C to prompt and a working write, direct", stopped.String(), "", "", "")
-	to, ca := webhook(direct)
+	to, ca := startWebhook(direct)
 	_, through := startWhdev(direct, to)
 	var calls [2]samples
 	for i := range 2 * rounds {
@@ -160,18 +160,18 @@ func residentMB(status string) string {
 
 func BenchmarkMemory(b *testing.B) {
 	u := h.NewUser(b)
-	to, _ := webhook(u)
+	to, _ := startWebhook(u)
 	up, ours := startWhdev(u, to)
-	heading("resident memory, in MB", "whdev", "its guard", "the relay")
+	heading("resident memory, in MB", "whdev", "its watchdog", "the relay")
 	for done := 25_000; done <= 100_000; done += 25_000 {
 		drive{Calls: 25_000, Callers: 8, Size: small}.at(u, ours)
 		cells := []string{fmt.Sprintf("after %d,000 calls", done/1000)}
-		for _, id := range []int{up.Process.Pid, up.Children(" guard")[0]} {
+		for _, id := range []int{up.Process.Pid, up.Children(" watchdog")[0]} {
 			status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", id))
 			u.Must(err)
 			cells = append(cells, residentMB(string(status)))
 		}
-		relay := cluster.Pod{Namespace: "whdev-run-" + up.Ready.Run, Name: "whdev-run-" + up.Ready.Run}
+		relay := kube.Pod{Namespace: "whdev-run-" + up.Ready.Run, Name: "whdev-run-" + up.Ready.Run}
 		row(append(cells, residentMB(u.Shell("kubectl exec -n "+relay.Namespace+" "+relay.Name+" -- cat /proc/1/status")))...)
 	}
 	up.Stop()

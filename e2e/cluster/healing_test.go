@@ -13,7 +13,7 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/kube/names"
 )
 
 func TestRelayAloneCleansUpAfterAKill(t *testing.T) {
@@ -101,7 +101,7 @@ func afterEachWrite(u *h.User, wrote func()) {
 func TestKillAfterEveryWrite(t *testing.T) {
 	u := h.NewUser(t)
 	const group = "kill.example.com"
-	edited := []string{h.Mutating + "/shop", undo.CRDsPath + "/things." + group}
+	edited := []string{h.Mutating + "/shop", names.CRDsPath + "/things." + group}
 	installShop(u, u)
 	u.Install(h.CRD(group, h.ScaffoldConversion))
 	u.Write("hooks.yaml", h.Configuration("Validating", "copy", h.Hook("copy"))+h.CRD(group, h.ScaffoldConversion))

@@ -9,10 +9,11 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/diagnose/analyze"
+	"github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/kube/names"
 )
 
 const shop = h.Mutating + "/shop"
@@ -68,7 +69,7 @@ func TestInterceptSplitsByScope(t *testing.T) {
 	for u, want := range map[*h.User]string{one: "one", two: "two", bystander: "installed"} {
 		u.Must(meets(u, want))
 	}
-	one.Lacks(one.Get(shop+"--whdev-"+second.Ready.Run).String(), undo.ClaimPrefix+first.Ready.Run)
+	one.Lacks(one.Get(shop+"--whdev-"+second.Ready.Run).String(), names.ClaimPrefix+first.Ready.Run)
 	bystander.Contains(bystander.Run(1, "up", "--intercept", "shop", "-n", one.Namespace, "--to", one.FreePort()).Stderr, "run "+first.Ready.Run+" already intercepts")
 	first.Stop()
 	one.Must(meets(one, "installed"))
@@ -93,11 +94,11 @@ func TestInterceptAmongOtherWriters(t *testing.T) {
 	// An injector rotates the bundle, and an upgrade adds a resource.
 	rotated := u.NewIdentity(time.Now(), "a").Bundle
 	u.Must(u.Patch(shop, `[{"op":"replace","path":"/webhooks/0/clientConfig/caBundle","value":"`+rotated+`"},{"op":"add","path":"/webhooks/0/rules/0/resources/-","value":"secrets"}]`).Err)
-	u.Eventually("the twin follows", func() error {
+	u.Eventually("the intercepting copy follows", func() error {
 		got := met(u.Try("{apiVersion: v1, kind: Secret, metadata: {name: a}}"))
 		return h.Expect(got == "laptop", "met %q", got)
 	})
-	for _, path := range []string{shop + "--whdev-" + up.Ready.Run, undo.AnchorsPath + "/whdev-run-" + up.Ready.Run + "-2", relayPod(up.Ready.Run + "-3")} {
+	for _, path := range []string{shop + "--whdev-" + up.Ready.Run, names.ClusterRolesPath + "/whdev-run-" + up.Ready.Run + "-2", relayPod(up.Ready.Run + "-3")} {
 		u.Must(u.Delete(path).Err)
 		up.Await("the run is rebuilt")
 		u.Must(meets(u, "laptop"))
@@ -112,10 +113,10 @@ func TestInterceptAmongOtherWriters(t *testing.T) {
 	up.Wait(1)
 	u.Contains(up.Output(), "does not fight", `field manager "tester"`)
 
-	// With the laptop, the guard, the relay and the anchor all gone, the twin still says what to undo.
+	// With the laptop, the watchdog, the relay and the owner ClusterRole all gone, the intercepting copy still says what to undo.
 	up = u.Up(flags...)
 	up.Kill(true)
-	u.Must(u.Delete(undo.AnchorsPath + "/whdev-run-" + up.Ready.Run).Err)
+	u.Must(u.Delete(names.ClusterRolesPath + "/whdev-run-" + up.Ready.Run).Err)
 	u.Eventually("the relay is gone", func() error { return h.Expect(u.Get(relayPod(up.Ready.Run)).Err != nil, "it is there") })
 	u.Contains(u.Run(0, "down").Stdout, up.Ready.Run)
 	u.Contains(h.Essence(u.Get(shop)), h.Essence(before))
@@ -131,7 +132,7 @@ func TestTap(t *testing.T) {
 	link := u.ThroughLink(0, 0)
 	up := u.Up("--tap", "shop")
 	u.Must(meets(u, "installed"))
-	call := up.Call("that is tapped", func(c *records.Call) bool { return c.Tapped && c.Verdict == findings.Patched })
+	call := up.Call("that is tapped", func(c *records.Call) bool { return c.Tapped && c.Verdict == analyze.Patched })
 	u.Contains(u.Run(0, "replay", fmt.Sprint(call.ID), "--to", u.Labeller("laptop")).Stdout, "by: laptop", "differs")
 
 	link.Silence(true)
@@ -161,7 +162,7 @@ func TestTap(t *testing.T) {
 
 func TestInstalledConverterNeedsAsking(t *testing.T) {
 	u := h.NewUser(t)
-	const group, path = "taken.example.com", undo.CRDsPath + "/things.taken.example.com"
+	const group, path = "taken.example.com", names.CRDsPath + "/things.taken.example.com"
 	u.Write("crd.yaml", h.CRD(group, "{strategy: Webhook, webhook: {conversionReviewVersions: [v1], "+u.InstallWebhook().ClientConfig("/convert")+"}}"))
 	u.Install(u.Read("crd.yaml"))
 	converts := func(want string) func() error {
@@ -170,7 +171,7 @@ func TestInstalledConverterNeedsAsking(t *testing.T) {
 			return h.Expect(strings.Contains(got, `"a":"`+want), "got %s", got)
 		}
 	}
-	u.Eventually("the installed converter works", converts("one"))
+	u.Eventually("the installed conversion webhook works", converts("one"))
 	before := h.Essence(u.Get(path))
 	to := u.Webhook(func(e h.Exchange) { e.Convert(func(o jsondoc.Object) { o["spec"] = jsondoc.Object{"a": "laptop"} }) })
 	u.Contains(u.Run(1, "up", "-f", "crd.yaml", "--to", to).Stderr, "exists", "--intercept crd/things."+group)

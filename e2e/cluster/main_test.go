@@ -22,6 +22,6 @@ func mutating(u *h.User, more ...string) []string {
 	return append([]string{"--mutate", "configmaps=/mutate", "--to", u.Labeller("laptop")}, more...)
 }
 
-func relayPod(tag string) string {
-	return "/api/v1/namespaces/whdev-run-" + tag + "/pods/whdev-run-" + tag
+func relayPod(generation string) string {
+	return "/api/v1/namespaces/whdev-run-" + generation + "/pods/whdev-run-" + generation
 }

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/kube/names"
 )
 
 func TestTheRelayPassesOthersConversionsOn(t *testing.T) {
@@ -23,7 +23,7 @@ func TestTheRelayPassesOthersConversionsOn(t *testing.T) {
 	t.Cleanup(func() { u.RemoveCRD("things." + group) })
 	u.Must(u.Apply("chart", crd).Err)
 	for _, owner := range []*h.User{u, other} {
-		u.Eventually("the installed converter works", func() error { return owner.Create(h.Thing(group, "v2", "a")).Err })
+		u.Eventually("the installed conversion webhook works", func() error { return owner.Create(h.Thing(group, "v2", "a")).Err })
 	}
 	readAt := func(owner *h.User, want string) func() error {
 		return func() error {
@@ -82,7 +82,7 @@ func TestAPodWithoutItsRelayEnds(t *testing.T) {
 		if path := r.Request.URL.Path; r.Request.Method == http.MethodPost && strings.HasSuffix(path, "/pods") {
 			once.Do(func() {
 				victim.Load().Kill(true)
-				created <- strings.TrimPrefix(strings.Split(path, "/")[4], undo.NamePrefix)
+				created <- strings.TrimPrefix(strings.Split(path, "/")[4], names.RunPrefix)
 			})
 		}
 		return nil
@@ -102,7 +102,7 @@ func TestAPodWithoutItsRelayEnds(t *testing.T) {
 func TestInterceptExitsFailNoRequest(t *testing.T) {
 	u := h.NewUser(t)
 	installed := installShop(u, u)
-	// A request that waits at an earlier webhook still calls the twin that it saw when it came.
+	// A request that waits at an earlier webhook still calls the intercepting copy that it saw when it came.
 	u.Install(h.Configuration("Mutating", "earlier", h.Hook("earlier", installed.ClientConfig("/a"),
 		"namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: "+u.Namespace+"}}")))
 	flags := []string{"--intercept", "shop", "--to", u.Labeller("laptop")}

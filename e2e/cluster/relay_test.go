@@ -19,9 +19,9 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/tunnel"
 	"github.com/whdev/whdev/tunnel/wire"
 )
@@ -31,9 +31,9 @@ func TestRelayCarriesCallsAndLeavesNothing(t *testing.T) {
 	up := u.Up(mutating(u)...)
 	u.Must(u.Create(h.ConfigMap("one")).Err)
 	u.Contains(u.Get(u.In("configmaps/one")).String(), `"by":"laptop"`)
-	name := undo.NamePrefix + up.Ready.Run
+	name := names.RunPrefix + up.Ready.Run
 	u.Contains(u.Get("/api/v1/namespaces/"+name).String(), `"pod-security.kubernetes.io/enforce":"restricted"`)
-	role, err := cluster.Get[rbacv1.ClusterRole](t.Context(), u.Admin, undo.AnchorsPath+"/"+name)
+	role, err := kube.Get[rbacv1.ClusterRole](t.Context(), u.Admin, names.ClusterRolesPath+"/"+name)
 	u.Must(err)
 	for _, rule := range role.Rules {
 		u.Contains(fmt.Sprint(rule.ResourceNames), up.Ready.Run)
@@ -64,23 +64,15 @@ func TestLargestObjectsPass(t *testing.T) {
 	}
 }
 
-type streamConn struct {
-	net.Conn
-	stream io.ReadWriteCloser
-}
-
-func (c streamConn) Read(p []byte) (int, error)  { return c.stream.Read(p) }
-func (c streamConn) Write(p []byte) (int, error) { return c.stream.Write(p) }
-
 func TestRelayServesOnlyItsRun(t *testing.T) {
 	u := h.NewUser(t)
 	var reached atomic.Int64
 	up := u.Up("--validate", "secrets=/mutate", "--to", u.Serve(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reached.Add(1) })))
-	pod := cluster.Pod{Client: u.Admin, Namespace: undo.NamePrefix + up.Ready.Run, Name: undo.NamePrefix + up.Ready.Run}
+	pod := u.Admin.Pod(names.RunPrefix+up.Ready.Run, names.RunPrefix+up.Ready.Run)
 	for _, path := range []string{"/", "/mutate", "/metrics"} {
 		stream, err := pod.PortForward(tunnel.DefaultPort)
 		u.Must(err)
-		conn := tls.Client(streamConn{stream: stream}, &tls.Config{InsecureSkipVerify: true}) //nolint:gosec // a stranger has no CA
+		conn := tls.Client(kube.AsConn(stream), &tls.Config{InsecureSkipVerify: true}) //nolint:gosec // a stranger has no CA
 		_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n{}", path)
 		u.Must(err)
 		status := make([]byte, len("HTTP/1.1 404"))

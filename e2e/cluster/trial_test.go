@@ -10,8 +10,8 @@ import (
 	"time"
 
 	h "github.com/whdev/whdev/e2e/harness"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/kube/names"
 )
 
 // These are five jobs that bring people to whdev, done as the README says.
@@ -89,7 +89,7 @@ func TestKubebuilderProject(t *testing.T) {
 	u.Contains(u.Create(widget("v1", "one")).String(), `"foo":"defaulted"`)
 	u.Must(syscall.Kill(-manager.Process.Pid, syscall.SIGKILL))
 	first.Stop()
-	before := h.Essence(u.Get(undo.CRDsPath + "/widgets.shop.example.com"))
+	before := h.Essence(u.Get(names.CRDsPath + "/widgets.shop.example.com"))
 
 	up := u.Up("--", "make", "run")
 	u.Contains(u.Create(widget("v2", "two")).String(), `"foo":"defaulted"`)
@@ -98,7 +98,7 @@ func TestKubebuilderProject(t *testing.T) {
 	}
 	up.Stop()
 	u.Lacks(up.Output(), `"severity":"error"`, `"severity":"warning"`, "reloading")
-	u.Contains(h.Essence(u.Get(undo.CRDsPath+"/widgets.shop.example.com")), before)
+	u.Contains(h.Essence(u.Get(names.CRDsPath+"/widgets.shop.example.com")), before)
 
 	u.Up("--", "go", "run", "./cmd")
 	u.SaveUnderLoad(50, "internal/webhook/v1/widget_webhook.go", "defaulted", func() h.Answer { return u.Try(widget("v2", "three")) })

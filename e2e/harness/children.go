@@ -20,9 +20,9 @@ func (up *Up) Children(text string) (ids []int) {
 	return ids
 }
 
-// SignalGuard signals the run's guard, if it has one yet.
+// SignalGuard signals the run's watchdog, if it has one yet.
 func (up *Up) SignalGuard(signal os.Signal) {
-	for _, id := range up.Children(" guard") {
+	for _, id := range up.Children(" watchdog") {
 		if guard, err := os.FindProcess(id); err == nil {
 			_ = guard.Signal(signal) // it may have ended
 		}

@@ -7,7 +7,7 @@ import (
 
 const kubebuilder = "sigs.k8s.io/kubebuilder/v4@v4.16.0"
 
-// Scaffold generates a kubebuilder project in the user's folder. Its Widget is
+// Scaffold generates a kubebuilder project in the user's directory. Its Widget is
 // stored at v1, has a v2, and gets foo "defaulted".
 func (u *User) Scaffold() {
 	u.Helper()

@@ -16,7 +16,7 @@ import (
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/whdev/whdev/internal/sandbox"
+	"github.com/whdev/whdev/internal/local/sandbox"
 )
 
 // The tests get what Main sets up through their environment.
@@ -29,7 +29,7 @@ const (
 
 // Root is the top of the repository, seen from a package in e2e.
 func Root() string {
-	root, _ := filepath.Abs(filepath.Join("..", "..")) // a test has a working folder
+	root, _ := filepath.Abs(filepath.Join("..", "..")) // a test has a working directory
 	return root
 }
 

@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/jsondoc"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
 // Paths of the two kinds of configuration.
@@ -69,7 +69,7 @@ func (u *User) Locate(yaml string) (collection string, body []byte) {
 	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
 	kind := object.GetKind()
 	namespaced := kind != "Namespace" && kind != "CustomResourceDefinition" && !strings.HasPrefix(kind, "Cluster") && !strings.HasSuffix(kind, "WebhookConfiguration")
-	return cluster.Resource{GroupVersionResource: resource, Namespaced: namespaced}.Path(cmp.Or(object.GetNamespace(), u.Namespace)), documents[0]
+	return kube.Resource{GroupVersionResource: resource, Namespaced: namespaced}.Path(cmp.Or(object.GetNamespace(), u.Namespace)), documents[0]
 }
 
 // Post prepares the create of a YAML object, in the user's namespace unless it names one.
@@ -123,7 +123,7 @@ func (u *User) Install(yaml string) {
 		// An earlier test's object of that name may still be going.
 		u.Within(20*time.Second, "creating in "+collection, func() error { created = u.Create(string(document)); return created.Err })
 		name := jsondoc.Get[string](created.Object, "metadata", "name")
-		if collection != undo.CRDsPath {
+		if collection != names.CRDsPath {
 			u.Cleanup(func() { u.Delete(collection + "/" + name) })
 			continue
 		}
@@ -134,10 +134,10 @@ func (u *User) Install(yaml string) {
 	}
 }
 
-// RemoveCRD deletes one even though its converter is gone.
+// RemoveCRD deletes one even though its conversion webhook is gone.
 func (u *User) RemoveCRD(name string) {
 	u.Helper()
-	path := undo.CRDsPath + "/" + name
+	path := names.CRDsPath + "/" + name
 	u.Patch(path, `[{"op":"add","path":"/spec/conversion","value":{"strategy":"None"}}]`)
 	u.Delete(path)
 	u.Eventually("the CRD is gone", func() error { return Expect(u.Get(path).Err != nil, "it is there") })
@@ -156,7 +156,7 @@ func Pod(name, more string) string {
 // Leftovers is an error while anything labelled as whdev's is in the cluster.
 func (u *User) Leftovers() error {
 	for _, path := range []string{
-		Mutating, Validating, undo.AnchorsPath, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
+		Mutating, Validating, names.ClusterRolesPath, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
 		"/api/v1/pods", "/api/v1/services", "/api/v1/serviceaccounts", "/api/v1/namespaces",
 	} {
 		if err := u.noneAt(path); err != nil {

@@ -9,8 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/jsondoc"
+	"github.com/whdev/whdev/internal/base/jsondoc"
 )
 
 // Installed is a real webhook pod behind the Service "webhook" in a user's namespace.
@@ -51,7 +50,7 @@ func (u *User) InstallWebhook() Installed {
 	u.Must(u.Create(fmt.Sprintf("{apiVersion: v1, kind: Secret, metadata: {name: tls}, stringData: {tls.crt: %q, tls.key: %q}}", installed.CertPEM, installed.KeyPEM)).Err)
 	u.Must(u.Create("{apiVersion: v1, kind: Service, metadata: {name: webhook}, spec: {selector: {app: webhook}, ports: [{port: 443, targetPort: 8443}]}}").Err)
 	u.StartPod("webhook", "app: webhook", "until [ -x /work/run ]; do sleep 0.1; done; exec /work/run /tls")
-	shell, err := cluster.Pod{Client: u.Admin, Namespace: u.Namespace, Name: "webhook"}.Exec(context.Background(), "main",
+	shell, err := u.Admin.Pod(u.Namespace, "webhook").Exec(context.Background(), "main",
 		"sh", "-c", fmt.Sprintf("head -c %d >/work/run; chmod +x /work/run; echo done", len(binary)))
 	u.Must(err)
 	_, err = shell.Write(binary)

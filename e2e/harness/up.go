@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/records"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/diagnose/findings"
 )
 
 // Up is a whdev that runs in the background.
@@ -137,7 +137,7 @@ func (up *Up) Output() string {
 }
 
 // Await returns the next line that has the text.
-func (up *Up) Await(text string) string { up.Helper(); return up.AwaitFor(Patience, text) }
+func (up *Up) Await(text string) string { up.Helper(); return up.AwaitFor(WaitLimit, text) }
 
 // AwaitFor is Await with a limit of its own. It passes over notices, which are also there as text.
 func (up *Up) AwaitFor(limit time.Duration, text string) string {
@@ -210,7 +210,7 @@ func (up *Up) Wait(status int) {
 	up.Helper()
 	select {
 	case <-up.exited:
-	case <-time.After(Patience):
+	case <-time.After(WaitLimit):
 		up.Fatal("it has not ended")
 	}
 	if got := up.command.ProcessState.ExitCode(); got != status {
@@ -225,9 +225,9 @@ func (up *Up) Stop() {
 	up.Wait(0)
 }
 
-// Kill is kill -9. With its guard, only the relay and "whdev down" are left to clean up.
-func (up *Up) Kill(withGuard bool) {
-	if withGuard {
+// Kill is kill -9. With its watchdog, only the relay and "whdev down" are left to clean up.
+func (up *Up) Kill(withWatchdog bool) {
+	if withWatchdog {
 		up.SignalGuard(syscall.SIGKILL)
 	}
 	_ = up.Process.Kill() // it may have ended by itself

@@ -17,14 +17,14 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/state"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/state"
 )
 
-// Patience bounds each wait. It is long, since no test judges speed.
-const Patience = 90 * time.Second
+// WaitLimit bounds each wait. It is long, since no test judges speed.
+const WaitLimit = 90 * time.Second
 
-// User has a folder, records, a namespace and a kubeconfig of their own.
+// User has a directory, records, a namespace and a kubeconfig of their own.
 type User struct {
 	testing.TB
 	Dir, Namespace, Kubeconfig string
@@ -32,7 +32,7 @@ type User struct {
 	Binary string
 	Env    []string
 	// Admin talks to the cluster directly, whatever becomes of Kubeconfig.
-	Admin *cluster.Client
+	Admin *kube.Client
 }
 
 // NewUser makes one on the package's cluster.
@@ -56,7 +56,7 @@ func NewUserOn(tb testing.TB, kubeconfig string) *User {
 	u.Must(err)
 	config.Contexts[config.CurrentContext].Namespace = u.Namespace
 	u.Must(clientcmd.WriteToFile(*config, u.Kubeconfig))
-	u.Admin, err = cluster.Connect(cluster.Selection{Kubeconfig: u.Kubeconfig})
+	u.Admin, err = kube.Connect(kube.Selection{Kubeconfig: u.Kubeconfig})
 	u.Must(err)
 	u.Install(fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", u.Namespace))
 	_ = u.Create("{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}") // a controller may be first
@@ -126,7 +126,7 @@ func (u *User) Within(limit time.Duration, what string, try func() error) time.D
 // Eventually is Within the harness's patience.
 func (u *User) Eventually(what string, try func() error) {
 	u.Helper()
-	u.Within(Patience, what, try)
+	u.Within(WaitLimit, what, try)
 }
 
 // Expect is an error unless ok.
@@ -137,7 +137,7 @@ func Expect(ok bool, format string, args ...any) error {
 	return fmt.Errorf(format, args...)
 }
 
-// Write saves a file in the user's folder as editors do, by renaming.
+// Write saves a file in the user's directory as editors do, by renaming.
 func (u *User) Write(name, text string) {
 	u.Helper()
 	path := filepath.Join(u.Dir, name)
@@ -146,7 +146,7 @@ func (u *User) Write(name, text string) {
 	u.Must(os.Rename(path+"~", path))
 }
 
-// Read returns a file of the user's folder.
+// Read returns a file of the user's directory.
 func (u *User) Read(name string) string {
 	u.Helper()
 	text, err := os.ReadFile(filepath.Join(u.Dir, name))
@@ -161,7 +161,7 @@ func (u *User) Edit(name, old, replacement string) {
 	u.Write(name, strings.ReplaceAll(u.Read(name), old, replacement))
 }
 
-// Example copies one of the repository's examples into the user's folder. For
+// Example copies one of the repository's examples into the user's directory. For
 // Go it also lends the repository's modules.
 func (u *User) Example(name string) {
 	u.Helper()
@@ -171,7 +171,7 @@ func (u *User) Example(name string) {
 	}
 }
 
-// LendModules makes the folder a Go module with whdev's own versions, whose builds are cached.
+// LendModules makes the directory a Go module with whdev's own versions, whose builds are cached.
 func (u *User) LendModules(module string) {
 	u.Helper()
 	for _, name := range []string{"go.mod", "go.sum"} {
@@ -238,7 +238,7 @@ func (u *User) Run(status int, args ...string) Result {
 // Pipe is Run with standard input. A negative status stands for any.
 func (u *User) Pipe(stdin string, status int, args ...string) Result {
 	u.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*WaitLimit)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	command := u.Command(ctx, u.Binary, args...)

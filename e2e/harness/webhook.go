@@ -9,13 +9,13 @@ import (
 	"net/http/httptest"
 	"strings"
 
-	"github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/jsondoc"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
 // Exchange is one call to a test's webhook.
 type Exchange struct {
-	*findings.Review
+	*webhook.Review
 	http.ResponseWriter
 	Path string
 }
@@ -71,7 +71,7 @@ func (e Exchange) Convert(edit func(object jsondoc.Object)) {
 func Handler(handle func(Exchange)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body) // a short one does not parse
-		review, err := findings.ParseReview(body)
+		review, err := webhook.ParseReview(body)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return

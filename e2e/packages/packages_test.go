@@ -14,7 +14,7 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(h.Main(m, false)) }
 
-// copySource makes a git repository of the working tree in the user's folder.
+// copySource makes a git repository of the working tree in the user's directory.
 func copySource(u *h.User) {
 	u.Shell(fmt.Sprintf(`mkdir source; (cd %q; git ls-files -co --exclude-standard | while read -r f; do [ ! -e "$f" ] || echo "$f"; done | tar -cT -) | tar -xC source
 cd source; git init -q; git add -A; git -c user.name=test -c user.email=test@example.com commit -qm test; git tag v0.0.1`, h.Root()))

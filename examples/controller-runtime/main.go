@@ -45,7 +45,7 @@ func main() {
 	scheme.AddKnownTypeWithName(schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}, &OldWidget{})
 	scheme.AddKnownTypeWithName(schema.GroupVersionKind{Group: "example.com", Version: "v2", Kind: "Widget"}, &Widget{})
 
-	port, _ := strconv.Atoi(os.Getenv("WHDEV_PORT")) // without it, and without a folder, the defaults apply
+	port, _ := strconv.Atoi(os.Getenv("WHDEV_PORT")) // without it, and without a directory, the defaults apply
 	manager, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{
 		Scheme:        scheme,
 		Metrics:       metrics.Options{BindAddress: "0"},

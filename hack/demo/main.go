@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/kube"
 )
 
 func main() {
@@ -70,7 +70,7 @@ func play(ctx context.Context, dir string, await func(string) error) error {
 		return err
 	}
 	kubeconfigs, _ := filepath.Glob(filepath.Join(dir, "state", "runs", "*", "kubeconfig")) // the pattern is valid
-	client, err := cluster.Connect(cluster.Selection{Kubeconfig: strings.Join(kubeconfigs, "")})
+	client, err := kube.Connect(kube.Selection{Kubeconfig: strings.Join(kubeconfigs, "")})
 	if err != nil {
 		return err
 	}

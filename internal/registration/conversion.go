@@ -12,22 +12,24 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/scope"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/kube/rawclient"
+	"github.com/whdev/whdev/internal/registration/inventory"
+	"github.com/whdev/whdev/internal/registration/scope"
+	"github.com/whdev/whdev/internal/registration/undo"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
 // Convert points the wanted CRDs at the run.
 func (r *Registration) Convert(ctx context.Context) error {
-	for _, c := range r.wanted.Conversions {
+	for _, c := range r.desired.Conversions {
 		r.hooks[r.endpoint.pathOf(c.Hook())] = c.Hook()
 	}
 	r.router.Hooks(maps.Clone(r.hooks))
-	read := map[string]*manifests.CRD{}
-	for _, c := range r.wanted.Conversions {
-		crd, err := cluster.Get[manifests.CRD](ctx, r.client, undo.CRDsPath+"/"+c.CRD)
+	read := map[string]*webhook.CRD{}
+	for _, c := range r.desired.Conversions {
+		crd, err := kube.Get[webhook.CRD](ctx, r.client, names.CRDsPath+"/"+c.CRD)
 		if err != nil {
 			return fmt.Errorf("reading the CRD %s: %w", c.CRD, err)
 		}
@@ -38,8 +40,8 @@ func (r *Registration) Convert(ctx context.Context) error {
 	}
 	write, done := finishing(ctx)
 	defer done()
-	return each(r.wanted.Conversions, func(c Conversion) error {
-		err := undo.Edit(write, r.client.API, undo.CRDsPath+"/"+c.CRD, func(crd *undo.CRD) ([]undo.Op, error) { return r.redirect(c, crd) })
+	return each(r.desired.Conversions, func(c Conversion) error {
+		err := rawclient.Edit(write, r.client.API, names.CRDsPath+"/"+c.CRD, func(crd *undo.CRD) ([]rawclient.Op, error) { return r.redirect(c, crd) })
 		if err == nil {
 			err = undo.ReleaseFields(write, r.client.API, c.CRD)
 		}
@@ -53,7 +55,7 @@ func (r *Registration) Convert(ctx context.Context) error {
 	})
 }
 
-// converter is the run's clientConfig. It still trusts the original's CA, since
+// conversion webhook is the run's clientConfig. It still trusts the original's CA, since
 // an apply may put the original's address back and leave the caBundle alone.
 func (r *Registration) converter(c Conversion, original undo.Conversion) undo.ClientConfig {
 	ours := r.endpoint.clientConfig(r.endpoint.pathOf(c.Hook()))
@@ -65,37 +67,37 @@ func (r *Registration) converter(c Conversion, original undo.Conversion) undo.Cl
 	return undo.ClientConfig{URL: ours.URL, Service: (*undo.Service)(ours.Service), CABundle: ours.CABundle}
 }
 
-func (r *Registration) redirect(c Conversion, crd *undo.CRD) ([]undo.Op, error) {
-	if holder := Holder(crd.Metadata.Annotations); holder == r.plan.Tag {
+func (r *Registration) redirect(c Conversion, crd *undo.CRD) ([]rawclient.Op, error) {
+	if holder := Holder(crd.Metadata.Annotations); holder == r.plan.Generation {
 		return nil, nil
 	} else if holder != "" {
 		return nil, &StoppedError{heldBy(c.CRD, holder)}
 	}
 	original := crd.Spec.Conversion
-	record := undo.Redirect{Version: undo.Version, Tag: r.plan.Tag, Original: original, Ours: r.converter(c, original), Annotations: map[string]string{}}
-	var ops []undo.Op
+	record := undo.Redirect{Version: undo.Version, Generation: r.plan.Generation, Original: original, Ours: r.converter(c, original), Annotations: map[string]string{}}
+	var ops []rawclient.Op
 	ops, record.Served = crd.Serve(c.Serve, true)
 	if original.Webhook != nil { // whatever is not redirected stays as it is
-		ops = append(ops, undo.Set("/spec/conversion/webhook/clientConfig", record.Ours))
+		ops = append(ops, rawclient.Set("/spec/conversion/webhook/clientConfig", record.Ours))
 	} else {
-		ops = append(ops, undo.Set("/spec/conversion", undo.Conversion{
+		ops = append(ops, rawclient.Set("/spec/conversion", undo.Conversion{
 			Strategy: string(apiextensionsv1.WebhookConverter),
 			Webhook:  &undo.ConversionWebhook{ClientConfig: record.Ours, ConversionReviewVersions: c.ReviewVersions},
 		}))
 	}
-	for _, key := range manifests.InjectorAnnotations() {
+	for _, key := range webhook.InjectorAnnotations() {
 		if value, ok := crd.Metadata.Annotations[key]; ok {
 			record.Annotations[key] = value
-			ops = append(ops, undo.Remove(undo.AnnotationPath(key)))
+			ops = append(ops, rawclient.Remove(rawclient.AnnotationPath(key)))
 		}
 	}
 	record.NoteManagers(crd)
-	return append(ops, annotate(crd.Metadata.Annotations, undo.RedirectAnnotation, runs.Encode(record))...), nil
+	return append(ops, annotate(crd.Metadata.Annotations, names.RedirectAnnotation, inventory.Encode(record))...), nil
 }
 
 // Holder is the tag of the run that has redirected a CRD, if one has.
 func Holder(annotations map[string]string) string {
-	stored, ok := annotations[undo.RedirectAnnotation]
+	stored, ok := annotations[names.RedirectAnnotation]
 	if !ok {
 		return ""
 	}
@@ -103,37 +105,37 @@ func Holder(annotations map[string]string) string {
 	if err != nil {
 		return "unknown"
 	}
-	return redirect.Tag
+	return redirect.Generation
 }
 
-func heldBy(crd, tag string) string {
-	return fmt.Sprintf("run %s holds the conversion of %s, and one run can at a time; whdev status tells whose it is", runs.IDOf(tag), crd)
+func heldBy(crd, generation string) string {
+	return fmt.Sprintf("run %s holds the conversion of %s, and one run can at a time; whdev status tells whose it is", names.RunID(generation), crd)
 }
 
 func (r *Registration) stillRedirected(ctx context.Context, c Conversion) error {
-	crd, err := cluster.Get[manifests.CRD](ctx, r.client, undo.CRDsPath+"/"+c.CRD)
+	crd, err := kube.Get[webhook.CRD](ctx, r.client, names.CRDsPath+"/"+c.CRD)
 	if apierrors.IsNotFound(err) {
 		return &StoppedError{"the CRD " + c.CRD + " was deleted; install it again, and start whdev again"}
 	}
 	if err != nil {
 		return err
 	}
-	now, _ := manifests.Converter(crd)
+	now, _ := webhook.ConversionClientConfig(crd)
 	sameTarget := r.converter(c, undo.Conversion{}).SameTarget(undo.ClientConfig{URL: now.URL, Service: (*undo.Service)(now.Service)})
-	if sameTarget && bytes.HasPrefix(now.CABundle, r.endpoint.CA) && Holder(crd.Annotations) == r.plan.Tag {
+	if sameTarget && bytes.HasPrefix(now.CABundle, r.endpoint.CA) && Holder(crd.Annotations) == r.plan.Generation {
 		return r.setSplit(ctx, c, crd) // the installed webhook's Service may have come or gone
 	}
 	var stored undo.CRD
-	_ = json.Unmarshal([]byte(runs.Encode(crd)), &stored) // the two types have one form
-	applied := !sameTarget && Holder(crd.Annotations) == r.plan.Tag && stored.TargetIsApplied()
+	_ = json.Unmarshal([]byte(inventory.Encode(crd)), &stored) // the two types have one form
+	applied := !sameTarget && Holder(crd.Annotations) == r.plan.Generation && stored.TargetIsApplied()
 	return &revertedError{what: "crd/" + c.CRD, object: crd.ObjectMeta, applied: applied}
 }
 
-// ConversionOf describes the converter of the first CRD that has one.
-func ConversionOf(crds ...*manifests.CRD) (Conversion, bool) {
+// ConversionOf describes the conversion webhook of the first CRD that has one.
+func ConversionOf(crds ...*webhook.CRD) (Conversion, bool) {
 	for _, crd := range crds {
-		if converter, ok := manifests.Converter(crd); ok {
-			return Conversion{CRD: crd.Name, Path: manifests.Path(converter), ReviewVersions: crd.Spec.Conversion.Webhook.ConversionReviewVersions}, true
+		if converter, ok := webhook.ConversionClientConfig(crd); ok {
+			return Conversion{CRD: crd.Name, Path: webhook.Path(converter), ReviewVersions: crd.Spec.Conversion.Webhook.ConversionReviewVersions}, true
 		}
 	}
 	return Conversion{}, false
@@ -141,7 +143,7 @@ func ConversionOf(crds ...*manifests.CRD) (Conversion, bool) {
 
 // Objection says why an installed CRD's conversions are not the run's to take
 // unasked, or "" if they are.
-func Objection(ctx context.Context, client *cluster.Client, crd *manifests.CRD, within scope.Scope) string {
+func Objection(ctx context.Context, client *kube.Client, crd *webhook.CRD, within scope.Scope) string {
 	if holder := Holder(crd.Annotations); holder != "" {
 		return heldBy(crd.Name, holder)
 	}
@@ -149,26 +151,26 @@ func Objection(ctx context.Context, client *cluster.Client, crd *manifests.CRD, 
 	if crd.Spec.Scope == apiextensionsv1.ClusterScoped && !within.All {
 		return "its objects have no namespace, so yours cannot be told from anyone else's; on a cluster of your own, " + flag + " or -A converts them all"
 	}
-	converter, ok := manifests.Converter(crd)
+	converter, ok := webhook.ConversionClientConfig(crd)
 	if !ok {
 		return ""
 	}
 	ask := "; to take its place within the scope, pass " + flag
 	if converter.Service == nil {
-		return "its converter is " + manifests.Backend(converter) + ask
+		return "its conversion webhook is " + webhook.Backend(converter) + ask
 	}
 	switch _, err := serviceOf(ctx, client, converter.Service); {
 	case err == nil:
-		return fmt.Sprintf("its converter's Service %s/%s exists%s", converter.Service.Namespace, converter.Service.Name, ask)
+		return fmt.Sprintf("its conversion webhook's Service %s/%s exists%s", converter.Service.Namespace, converter.Service.Name, ask)
 	case !apierrors.IsNotFound(err):
-		return "its converter's Service could not be checked (" + err.Error() + ")" + ask
+		return "its conversion webhook's Service could not be checked (" + err.Error() + ")" + ask
 	}
 	return ""
 }
 
 // Within limits the conversion to a scope, where the kind allows that. If the
-// installed CRD is as InstallCRDs leaves one without a converter, it also serves the given one's versions.
-func (c Conversion) Within(ctx context.Context, client *cluster.Client, within scope.Scope, given, installed *manifests.CRD) Conversion {
+// installed CRD is as InstallCRDs leaves one without a conversion webhook, it also serves the given one's versions.
+func (c Conversion) Within(ctx context.Context, client *kube.Client, within scope.Scope, given, installed *webhook.CRD) Conversion {
 	if installed.Spec.Scope == apiextensionsv1.NamespaceScoped && !within.All {
 		c.Namespaces = within.Namespaces
 	}
@@ -183,15 +185,15 @@ func (c Conversion) Within(ctx context.Context, client *cluster.Client, within s
 }
 
 // BeforeRedirect returns a CRD as it is without the run that has redirected it.
-func BeforeRedirect(crd *manifests.CRD) *manifests.CRD {
-	redirect, err := undo.ParseRedirect(crd.Annotations[undo.RedirectAnnotation])
+func BeforeRedirect(crd *webhook.CRD) *webhook.CRD {
+	redirect, err := undo.ParseRedirect(crd.Annotations[names.RedirectAnnotation])
 	if err != nil {
 		return crd
 	}
 	before := crd.DeepCopy()
-	delete(before.Annotations, undo.RedirectAnnotation)
+	delete(before.Annotations, names.RedirectAnnotation)
 	before.Spec.Conversion = nil
-	_ = json.Unmarshal([]byte(runs.Encode(redirect.Original)), &before.Spec.Conversion) // the two types have one form
+	_ = json.Unmarshal([]byte(inventory.Encode(redirect.Original)), &before.Spec.Conversion) // the two types have one form
 	for i, version := range before.Spec.Versions {
 		before.Spec.Versions[i].Served = version.Served && !slices.Contains(redirect.Served, version.Name)
 	}

@@ -16,12 +16,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/kube/rawclient"
+	"github.com/whdev/whdev/internal/registration/undo"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
-// ServesOnlyStorage says of a CRD how whdev leaves it without a converter.
+// ServesOnlyStorage says of a CRD how whdev leaves it without a conversion webhook.
 const ServesOnlyStorage = "outside a run it serves only its storage version, until you apply it with its conversion webhook"
 
 // Installed names the CRDs that InstallCRDs created, and those of them that serve only their storage version.
@@ -33,21 +35,21 @@ type Installed struct{ Created, Narrowed []string }
 // A served version that nothing converts keeps namespaces from being deleted,
 // so such versions are served only while a run converts them. A sandbox has no
 // need of that, and the CRDs that are in it get the input's versions.
-func InstallCRDs(ctx context.Context, client *cluster.Client, crds []manifests.CRD, sandbox bool, intercepted []string) (installed Installed, err error) {
+func InstallCRDs(ctx context.Context, client *kube.Client, crds []webhook.CRD, sandbox bool, intercepted []string) (installed Installed, err error) {
 	var mu sync.Mutex
-	err = each(crds, func(given manifests.CRD) error {
+	err = each(crds, func(given webhook.CRD) error {
 		crd := installable(&given)
 		narrowed := !sandbox && !servesOnlyStorage(crd) && dependsOnRun(ctx, client, crd, intercepted)
 		if narrowed {
 			serveOnlyStorage(crd)
 		}
-		_, err := cluster.Send(ctx, client.Request(http.MethodPost, undo.CRDsPath), crd)
+		_, err := kube.Send(ctx, client.Request(http.MethodPost, names.CRDsPath), crd)
 		switch {
 		case apierrors.IsAlreadyExists(err) && !sandbox:
 			return nil
 		case apierrors.IsAlreadyExists(err):
-			err = undo.Edit(ctx, client.API, undo.CRDsPath+"/"+crd.Name, func(*undo.CRD) ([]undo.Op, error) {
-				return []undo.Op{undo.Set("/spec/versions", crd.Spec.Versions)}, nil
+			err = rawclient.Edit(ctx, client.API, names.CRDsPath+"/"+crd.Name, func(*undo.CRD) ([]rawclient.Op, error) {
+				return []rawclient.Op{rawclient.Set("/spec/versions", crd.Spec.Versions)}, nil
 			})
 		case err == nil:
 			mu.Lock()
@@ -62,7 +64,7 @@ func InstallCRDs(ctx context.Context, client *cluster.Client, crds []manifests.C
 			return fmt.Errorf("installing the CRD %s: %w", crd.Name, err)
 		}
 		// A user who may only create CRDs cannot apply them either.
-		if err := undo.ReleaseFields(ctx, client.API, crd.Name); !undo.HasCode(err, http.StatusForbidden) {
+		if err := undo.ReleaseFields(ctx, client.API, crd.Name); !rawclient.HasCode(err, http.StatusForbidden) {
 			return err
 		}
 		return nil
@@ -73,7 +75,7 @@ func InstallCRDs(ctx context.Context, client *cluster.Client, crds []manifests.C
 }
 
 // ServedVersions names them.
-func ServedVersions(crd *manifests.CRD) (names []string) {
+func ServedVersions(crd *webhook.CRD) (names []string) {
 	for _, version := range crd.Spec.Versions {
 		if version.Served {
 			names = append(names, version.Name)
@@ -82,34 +84,34 @@ func ServedVersions(crd *manifests.CRD) (names []string) {
 	return names
 }
 
-func servesOnlyStorage(crd *manifests.CRD) bool {
+func servesOnlyStorage(crd *webhook.CRD) bool {
 	return !slices.ContainsFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Served != v.Storage })
 }
 
-func serveOnlyStorage(crd *manifests.CRD) {
+func serveOnlyStorage(crd *webhook.CRD) {
 	for i, version := range crd.Spec.Versions {
 		crd.Spec.Versions[i].Served = version.Storage
 	}
 }
 
 // dependsOnRun reports whether a run may be all that converts the CRD's objects.
-func dependsOnRun(ctx context.Context, client *cluster.Client, crd *manifests.CRD, intercepted []string) bool {
+func dependsOnRun(ctx context.Context, client *kube.Client, crd *webhook.CRD, intercepted []string) bool {
 	converter := converterOf(ctx, client, crd)
 	return converter == absent || converter == unverified && slices.Contains(intercepted, crd.Name)
 }
 
-// presence says whether a CRD has the converter that it needs.
+// presence says whether a CRD has the conversion webhook that it needs.
 type presence int
 
 const (
 	present presence = iota
 	absent
-	// unverified is a converter at a URL, or behind a Service that cannot be read.
+	// unverified is a conversion webhook at a URL, or behind a Service that cannot be read.
 	unverified
 )
 
-func converterOf(ctx context.Context, client *cluster.Client, crd *manifests.CRD) presence {
-	converter, needsOne := manifests.Converter(crd)
+func converterOf(ctx context.Context, client *kube.Client, crd *webhook.CRD) presence {
+	converter, needsOne := webhook.ConversionClientConfig(crd)
 	switch {
 	case !needsOne:
 		return present
@@ -126,19 +128,19 @@ func converterOf(ctx context.Context, client *cluster.Client, crd *manifests.CRD
 }
 
 // awaitServed returns once discovery has the versions, since a manager asks it only at its start.
-func awaitServed(ctx context.Context, client *cluster.Client, crd *manifests.CRD, versions []string) error {
+func awaitServed(ctx context.Context, client *kube.Client, crd *webhook.CRD, versions []string) error {
 	if len(versions) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	return undo.Retry(ctx, 25*time.Millisecond, func() error {
-		catalog, err := client.Discover(ctx)
+		discovery, err := client.Discover(ctx)
 		if err != nil {
 			return err
 		}
 		for _, version := range versions {
-			if _, ok := catalog.ForKind(schema.GroupVersionKind{Group: crd.Spec.Group, Version: version, Kind: crd.Spec.Names.Kind}); !ok {
+			if _, ok := discovery.ForKind(schema.GroupVersionKind{Group: crd.Spec.Group, Version: version, Kind: crd.Spec.Names.Kind}); !ok {
 				return fmt.Errorf("%s was not served within 30 s", version)
 			}
 		}
@@ -146,21 +148,21 @@ func awaitServed(ctx context.Context, client *cluster.Client, crd *manifests.CRD
 	})
 }
 
-func installable(given *manifests.CRD) *manifests.CRD {
+func installable(given *webhook.CRD) *webhook.CRD {
 	crd := given.DeepCopy()
 	crd.ObjectMeta = metav1.ObjectMeta{Name: crd.Name, Labels: crd.Labels, Annotations: crd.Annotations}
 	// A placeholder would keep the CRD from being established.
-	if converter, ok := manifests.Converter(crd); ok && !x509.NewCertPool().AppendCertsFromPEM(converter.CABundle) {
+	if converter, ok := webhook.ConversionClientConfig(crd); ok && !x509.NewCertPool().AppendCertsFromPEM(converter.CABundle) {
 		crd.Spec.Conversion.Webhook.ClientConfig.CABundle = nil
 	}
 	return crd
 }
 
-func awaitEstablished(ctx context.Context, client *cluster.Client, name string) error {
+func awaitEstablished(ctx context.Context, client *kube.Client, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	return undo.Retry(ctx, 25*time.Millisecond, func() error {
-		crd, err := cluster.Get[manifests.CRD](ctx, client, undo.CRDsPath+"/"+name)
+		crd, err := kube.Get[webhook.CRD](ctx, client, names.CRDsPath+"/"+name)
 		if err != nil || apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
 			return err
 		}

@@ -20,26 +20,26 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
 // This file finds the installed servers that a run passes calls on to.
 
 // serviceOf reads the Service that a reference names.
-func serviceOf(ctx context.Context, client *cluster.Client, ref *admissionv1.ServiceReference) (*corev1.Service, error) {
+func serviceOf(ctx context.Context, client *kube.Client, ref *admissionv1.ServiceReference) (*corev1.Service, error) {
 	request := client.Request(http.MethodGet, "/api/v1").Namespace(ref.Namespace).Resource("services").Name(ref.Name)
-	return cluster.Into[corev1.Service](ctx, request)
+	return kube.Into[corev1.Service](ctx, request)
 }
 
 // upstreamOf goes by a Service's address, as the API server does, so that it works without DNS.
 func upstreamOf(to admissionv1.WebhookClientConfig, service *corev1.Service) wire.Upstream {
-	upstream := wire.Upstream{URL: "https://" + manifests.Backend(to) + manifests.Path(to), CAPEM: to.CABundle}
+	upstream := wire.Upstream{URL: "https://" + webhook.Backend(to) + webhook.Path(to), CAPEM: to.CABundle}
 	if service == nil {
 		return upstream
 	}
-	port := strconv.Itoa(int(manifests.ServicePort(to.Service)))
+	port := strconv.Itoa(int(webhook.ServicePort(to.Service)))
 	if service.Spec.Type == corev1.ServiceTypeExternalName {
 		upstream.Address = net.JoinHostPort(service.Spec.ExternalName, port)
 	} else if net.ParseIP(service.Spec.ClusterIP) != nil {
@@ -49,17 +49,17 @@ func upstreamOf(to admissionv1.WebhookClientConfig, service *corev1.Service) wir
 }
 
 // splitFor gives the objects of other namespaces what the CRD, as it was before the run, would.
-func (r *Registration) splitFor(ctx context.Context, c Conversion, original *manifests.CRD, health wire.Health) (wire.Split, error) {
+func (r *Registration) splitFor(ctx context.Context, c Conversion, original *webhook.CRD, health wire.Health) (wire.Split, error) {
 	split := wire.Split{Namespaces: c.Namespaces, Health: health}
-	to, ok := manifests.Converter(original)
+	to, ok := webhook.ConversionClientConfig(original)
 	if !ok {
 		return split, nil
 	}
 	if to.Service == nil {
-		split.Converter = new(upstreamOf(to, nil))
+		split.ConversionClientConfig = new(upstreamOf(to, nil))
 		return split, nil
 	}
-	name := manifests.QualifiedName(to.Service.Namespace, to.Service.Name)
+	name := webhook.QualifiedName(to.Service.Namespace, to.Service.Name)
 	service, err := serviceOf(ctx, r.client, to.Service)
 	switch {
 	case apierrors.IsNotFound(err):
@@ -72,7 +72,7 @@ func (r *Registration) splitFor(ctx context.Context, c Conversion, original *man
 	}
 	external := service != nil && service.Spec.Type == corev1.ServiceTypeExternalName
 	if r.endpoint.Service != nil || external {
-		split.Converter = new(upstreamOf(to, service))
+		split.ConversionClientConfig = new(upstreamOf(to, service))
 		return split, nil
 	}
 	// An API server on this machine has no more of a route to a Service than whdev has.
@@ -85,7 +85,7 @@ func (r *Registration) splitFor(ctx context.Context, c Conversion, original *man
 
 func (e Endpoint) isLoopback() bool {
 	address, err := url.Parse(e.URL)
-	return err == nil && cluster.IsLoopbackHost(address.Hostname())
+	return err == nil && kube.IsLoopbackHost(address.Hostname())
 }
 
 func cannotPassOn(crd string, cause error) error {
@@ -94,9 +94,9 @@ func cannotPassOn(crd string, cause error) error {
 }
 
 // healthOf has the API server convert one stored object. Without one that the
-// user may read, the converter counts as working unless something speaks against it.
-func healthOf(ctx context.Context, client *cluster.Client, crd *manifests.CRD) wire.Health {
-	converter, ok := manifests.Converter(crd)
+// user may read, the conversion webhook counts as working unless something speaks against it.
+func healthOf(ctx context.Context, client *kube.Client, crd *webhook.CRD) wire.Health {
+	converter, ok := webhook.ConversionClientConfig(crd)
 	if !ok {
 		return wire.Working
 	}
@@ -107,8 +107,8 @@ func healthOf(ctx context.Context, client *cluster.Client, crd *manifests.CRD) w
 		if !version.Served || version.Storage {
 			continue
 		}
-		resource := cluster.Resource{GroupVersionResource: schema.GroupVersionResource{Group: crd.Spec.Group, Version: version.Name, Resource: crd.Spec.Names.Plural}}
-		list, err := cluster.ListMetadata(ctx, client.Request(http.MethodGet, resource.Path("")).Param("limit", "1").MaxRetries(0))
+		resource := kube.Resource{GroupVersionResource: schema.GroupVersionResource{Group: crd.Spec.Group, Version: version.Name, Resource: crd.Spec.Names.Plural}}
+		list, err := kube.ListMetadata(ctx, client.Request(http.MethodGet, resource.Path("")).Param("limit", "1").MaxRetries(0))
 		if err == nil && len(list.Items) > 0 {
 			return wire.Working
 		}
@@ -125,7 +125,7 @@ func healthOf(ctx context.Context, client *cluster.Client, crd *manifests.CRD) w
 	return wire.Unknown
 }
 
-func hasReadyEndpoint(ctx context.Context, client *cluster.Client, service *admissionv1.ServiceReference) (ready, known bool) {
+func hasReadyEndpoint(ctx context.Context, client *kube.Client, service *admissionv1.ServiceReference) (ready, known bool) {
 	if service == nil {
 		return false, false
 	}
@@ -140,7 +140,7 @@ func hasReadyEndpoint(ctx context.Context, client *cluster.Client, service *admi
 }
 
 // setSplit tells the route how to divide a CRD's conversions, unless it knows.
-func (r *Registration) setSplit(ctx context.Context, c Conversion, crd *manifests.CRD) error {
+func (r *Registration) setSplit(ctx context.Context, c Conversion, crd *webhook.CRD) error {
 	path := r.endpoint.pathOf(c.Hook())
 	current, isSplit := r.splits[path]
 	next := maps.Clone(r.splits)

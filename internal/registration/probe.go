@@ -17,9 +17,9 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/runs"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/registration/inventory"
+	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -37,7 +37,7 @@ const (
 // they were written. So once a probe that was written last reaches the laptop,
 // every earlier write of its kind is in force too.
 type probe struct {
-	anchor   *runs.Anchor
+	owner    *inventory.OwnerRole
 	endpoint Endpoint
 	revision atomic.Int64
 	serial   atomic.Int64
@@ -51,17 +51,17 @@ func (p *probe) path(kind string) string {
 	return fmt.Sprintf("%s%s-%d", p.base(), strings.ToLower(kind[:1]), p.revision.Load())
 }
 
-func (p *probe) configuration(kind string, policy admissionv1.FailurePolicyType) manifests.Configuration {
-	c := manifests.NewConfiguration(kind, "")
-	c.ObjectMeta = p.anchor.Meta(p.anchor.Name())
-	c.Webhooks = []manifests.Webhook{{
+func (p *probe) configuration(kind string, policy admissionv1.FailurePolicyType) webhook.Configuration {
+	c := webhook.NewConfiguration(kind, "")
+	c.ObjectMeta = p.owner.Meta(p.owner.Name())
+	c.Webhooks = []webhook.Webhook{{
 		Name:         "probe.whdev.dev",
 		ClientConfig: p.endpoint.clientConfig(p.path(kind)),
 		Rules: []admissionv1.RuleWithOperations{{
 			Operations: []admissionv1.OperationType{admissionv1.Create},
 			Rule:       admissionv1.Rule{APIGroups: []string{rbacv1.GroupName}, APIVersions: []string{"v1"}, Resources: []string{"clusterroles"}},
 		}},
-		ObjectSelector:          &metav1.LabelSelector{MatchLabels: map[string]string{probeLabel: p.anchor.Name()}},
+		ObjectSelector:          &metav1.LabelSelector{MatchLabels: map[string]string{probeLabel: p.owner.Name()}},
 		FailurePolicy:           &policy,
 		SideEffects:             new(admissionv1.SideEffectClassNone),
 		TimeoutSeconds:          new(int32(probeTimeout)),
@@ -83,16 +83,16 @@ func (p *probe) answer(request wire.Request) (wire.Response, bool) {
 		paths.(*sync.Map).Store(request.Path, true) //nolint:forcetypeassert // see the field
 	}
 	review.Request, review.Response = nil, &reviewv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
-	return wire.Response{Status: http.StatusOK, ContentType: "application/json", Body: []byte(runs.Encode(review))}, true
+	return wire.Response{Status: http.StatusOK, ContentType: "application/json", Body: []byte(inventory.Encode(review))}, true
 }
 
 // send makes one dry run, and counts the kinds whose current probe arrived.
-func (p *probe) send(ctx context.Context, client *cluster.Client, kinds []string) (arrived int, err error) {
-	name, paths := fmt.Sprintf("%s-probe-%d", p.anchor.Name(), p.serial.Add(1)), &sync.Map{}
+func (p *probe) send(ctx context.Context, client *kube.Client, kinds []string) (arrived int, err error) {
+	name, paths := fmt.Sprintf("%s-probe-%d", p.owner.Name(), p.serial.Add(1)), &sync.Map{}
 	p.arrivals.Store(name, paths)
 	defer p.arrivals.Delete(name)
 	_, err = client.RbacV1().ClusterRoles().Create(ctx,
-		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{probeLabel: p.anchor.Name()}}},
+		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{probeLabel: p.owner.Name()}}},
 		metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	for _, kind := range kinds {
 		if _, ok := paths.Load(p.path(kind)); ok {
@@ -104,7 +104,7 @@ func (p *probe) send(ctx context.Context, client *cluster.Client, kinds []string
 
 // await sends dry runs until one is as wanted, on every client. They overlap,
 // since one that meets a Service which is not yet routed hangs.
-func (p *probe) await(ctx context.Context, clients []*cluster.Client, kinds []string, wanted func(arrived int, err error) bool) error {
+func (p *probe) await(ctx context.Context, clients []*kube.Client, kinds []string, desired func(arrived int, err error) bool) error {
 	var all errgroup.Group
 	for _, client := range clients {
 		all.Go(func() error {
@@ -112,7 +112,7 @@ func (p *probe) await(ctx context.Context, clients []*cluster.Client, kinds []st
 			defer succeed()
 			for pause := 10 * time.Millisecond; tries.Err() == nil; pause = min(pause*9/8, time.Second/2) {
 				go func() {
-					if wanted(p.send(tries, client, kinds)) {
+					if desired(p.send(tries, client, kinds)) {
 						succeed()
 					}
 				}()
@@ -181,8 +181,8 @@ func (r *Registration) diagnose(ctx context.Context) *UnreachableError {
 	return &UnreachableError{"another webhook stops whdev's dry run first (whdev doctor can tell why): " + failure}
 }
 
-// prove returns once every write so far is in force.
-func (r *Registration) prove(ctx context.Context) error {
+// verify returns once every write so far is in force.
+func (r *Registration) verify(ctx context.Context) error {
 	if err := r.PlaceProbe(ctx); err != nil {
 		return err
 	}

@@ -17,11 +17,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/scope"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/registration/inventory"
+	"github.com/whdev/whdev/internal/registration/undo"
+	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/proxy"
 	"github.com/whdev/whdev/tunnel/wire"
 )
@@ -36,15 +36,15 @@ type Router struct {
 // Registration is what one run has in a cluster under one tag. Apart from
 // AnswerProbe and Heartbeat, its methods are for one goroutine at a time.
 type Registration struct {
-	client   *cluster.Client
-	clients  []*cluster.Client // client, and others that may meet other API servers
-	anchor   *runs.Anchor
-	record   runs.Record
+	client   *kube.Client
+	clients  []*kube.Client // client, and others that may meet other API servers
+	owner    *inventory.OwnerRole
+	record   inventory.Record
 	endpoint Endpoint
 	router   Router
 	probe    *probe
 
-	wanted    Wanted
+	desired   Desired
 	plan      undo.Plan // everything that was ever wanted
 	kinds     []string
 	hooks     map[string]proxy.Hook
@@ -54,17 +54,17 @@ type Registration struct {
 	excluded map[string]bool
 
 	mu      sync.Mutex
-	written map[undo.Ref]string // the webhooks of each configuration, encoded
+	written map[names.Ref]string // the webhooks of each configuration, encoded
 }
 
-// Begin writes the anchor with its undo plan, and nothing else.
-func Begin(ctx context.Context, client *cluster.Client, tag string, record runs.Record, wanted Wanted, endpoint Endpoint, router Router) (*Registration, error) {
+// Begin writes the owner ClusterRole with its undo plan, and nothing else.
+func Begin(ctx context.Context, client *kube.Client, generation string, record inventory.Record, desired Desired, endpoint Endpoint, router Router) (*Registration, error) {
 	r := &Registration{
-		client: client, clients: []*cluster.Client{client}, record: record, endpoint: endpoint, router: router,
-		wanted: wanted, plan: wanted.Plan(tag), kinds: wanted.kinds(),
-		hooks: map[string]proxy.Hook{}, excluded: map[string]bool{}, written: map[undo.Ref]string{}, splits: map[string]wire.Split{},
+		client: client, clients: []*kube.Client{client}, record: record, endpoint: endpoint, router: router,
+		desired: desired, plan: desired.Plan(generation), kinds: desired.kinds(),
+		hooks: map[string]proxy.Hook{}, excluded: map[string]bool{}, written: map[names.Ref]string{}, splits: map[string]wire.Split{},
 	}
-	r.record.Scope = wanted.Scope
+	r.record.Scope = desired.Scope
 	// A load balancer may give each connection another API server.
 	for !client.IsLoopback() && len(r.clients) < 3 {
 		fresh, err := client.Fresh()
@@ -76,10 +76,10 @@ func Begin(ctx context.Context, client *cluster.Client, tag string, record runs.
 	write, done := finishing(ctx)
 	defer done()
 	var err error
-	if r.anchor, err = runs.Create(write, client, r.record, r.plan); err != nil {
+	if r.owner, err = inventory.Create(write, client, r.record, r.plan); err != nil {
 		return nil, err
 	}
-	r.probe = &probe{anchor: r.anchor, endpoint: endpoint}
+	r.probe = &probe{owner: r.owner, endpoint: endpoint}
 	return r, nil
 }
 
@@ -101,7 +101,7 @@ func each[T any](items []T, do func(T) error) error {
 }
 
 // Meta is the metadata for the relay's objects.
-func (r *Registration) Meta() metav1.ObjectMeta { return r.anchor.Meta(r.anchor.Name()) }
+func (r *Registration) Meta() metav1.ObjectMeta { return r.owner.Meta(r.owner.Name()) }
 
 // AnswerProbe answers a request if it is a probe's.
 func (r *Registration) AnswerProbe(request wire.Request) (wire.Response, bool) {
@@ -110,16 +110,16 @@ func (r *Registration) AnswerProbe(request wire.Request) (wire.Response, bool) {
 
 // Register writes the copies and the intercepts, and proves that they are in force.
 func (r *Registration) Register(ctx context.Context) error {
-	copies := make([]manifests.Configuration, len(r.wanted.Copies))
-	for i, c := range r.wanted.Copies {
-		copies[i] = r.wanted.copyOf(c, r.endpoint, false)
-		copies[i].ObjectMeta = r.anchor.Meta(undo.CopyName(c.Name, r.plan.Tag))
+	copies := make([]webhook.Configuration, len(r.desired.Copies))
+	for i, c := range r.desired.Copies {
+		copies[i] = r.desired.copyOf(c, r.endpoint, false)
+		copies[i].ObjectMeta = r.owner.Meta(names.CopyName(c.Name, r.plan.Generation))
 		r.route(&c, false)
 	}
-	if err := each(copies, func(c manifests.Configuration) error { return r.put(ctx, c) }); err != nil {
+	if err := each(copies, func(c webhook.Configuration) error { return r.put(ctx, c) }); err != nil {
 		return err
 	}
-	for _, intercept := range r.wanted.Intercepts {
+	for _, intercept := range r.desired.Intercepts {
 		if err := r.claim(ctx, intercept); err != nil {
 			return err
 		}
@@ -127,30 +127,30 @@ func (r *Registration) Register(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.prove(ctx)
+	return r.verify(ctx)
 }
 
 // copyOf points a configuration's webhooks at the run, within its scope.
-func (w Wanted) copyOf(c manifests.Configuration, endpoint Endpoint, tap bool) manifests.Configuration {
-	made := manifests.NewConfiguration(c.Kind, c.Name)
-	for _, webhook := range c.Webhooks {
-		webhook.ClientConfig = endpoint.clientConfig(endpoint.pathOf(HookOf(&c, &webhook)))
-		others := slices.DeleteFunc(slices.Clone(webhook.MatchConditions), func(m admissionv1.MatchCondition) bool {
-			return strings.HasPrefix(m.Name, undo.ClaimPrefix) || m.Name == scope.ConditionName
+func (w Desired) copyOf(c webhook.Configuration, endpoint Endpoint, tap bool) webhook.Configuration {
+	made := webhook.NewConfiguration(c.Kind, c.Name)
+	for _, wh := range c.Webhooks {
+		wh.ClientConfig = endpoint.clientConfig(endpoint.pathOf(webhook.HookOf(&c, &wh)))
+		others := slices.DeleteFunc(slices.Clone(wh.MatchConditions), func(m admissionv1.MatchCondition) bool {
+			return strings.HasPrefix(m.Name, names.ClaimPrefix) || m.Name == names.ScopeCondition
 		})
-		webhook.MatchConditions = append(others, admissionv1.MatchCondition{Name: scope.ConditionName, Expression: w.Scope.Expression(w.SharedNamespace)})
+		wh.MatchConditions = append(others, admissionv1.MatchCondition{Name: names.ScopeCondition, Expression: w.Scope.Expression(w.SharedNamespace)})
 		if w.Timeout != 0 && !tap {
-			webhook.TimeoutSeconds = &w.Timeout
+			wh.TimeoutSeconds = &w.Timeout
 		}
-		made.Webhooks = append(made.Webhooks, w.Scope.Narrow(webhook)...)
+		made.Webhooks = append(made.Webhooks, w.Scope.Narrow(wh)...)
 	}
 	return made
 }
 
 // route adds a configuration's hooks. Old ones stay, since calls to them may be on their way.
-func (r *Registration) route(c *manifests.Configuration, tap bool) {
-	for _, webhook := range c.Webhooks {
-		hook := HookOf(c, &webhook)
+func (r *Registration) route(c *webhook.Configuration, tap bool) {
+	for _, wh := range c.Webhooks {
+		hook := webhook.HookOf(c, &wh)
 		hook.Tapped = tap
 		r.hooks[r.endpoint.pathOf(hook)] = hook
 	}
@@ -158,22 +158,22 @@ func (r *Registration) route(c *manifests.Configuration, tap bool) {
 }
 
 // put creates a configuration, or replaces its webhooks if they have changed.
-func (r *Registration) put(ctx context.Context, c manifests.Configuration) error {
-	webhooks := runs.Encode(c.Webhooks)
+func (r *Registration) put(ctx context.Context, c webhook.Configuration) error {
+	webhooks := inventory.Encode(c.Webhooks)
 	r.mu.Lock()
 	was, exists := r.written[c.Ref()]
 	r.mu.Unlock()
 	if ctx.Err() != nil || was == webhooks {
 		return context.Cause(ctx)
 	}
-	request := r.client.Request(http.MethodPost, ref(c.Kind, "").Path()).Body([]byte(runs.Encode(c)))
+	request := r.client.Request(http.MethodPost, ref(c.Kind, "").Path()).Body([]byte(inventory.Encode(c)))
 	if exists {
 		request = r.client.Request(http.MethodPatch, c.Ref().Path()).SetHeader("Content-Type", string(types.MergePatchType)).
 			Body([]byte(`{"webhooks":` + webhooks + `}`))
 	}
 	write, done := finishing(ctx)
 	defer done()
-	if _, err := cluster.Into[metav1.PartialObjectMetadata](write, request); err != nil {
+	if _, err := kube.Into[metav1.PartialObjectMetadata](write, request); err != nil {
 		return fmt.Errorf("writing %s: %w", &c, err)
 	}
 	r.mu.Lock()
@@ -183,11 +183,11 @@ func (r *Registration) put(ctx context.Context, c manifests.Configuration) error
 }
 
 // Validate has the API server check the copies, and stores nothing.
-func (w Wanted) Validate(ctx context.Context, client *cluster.Client) error {
-	return each(w.Copies, func(c manifests.Configuration) error {
+func (w Desired) Validate(ctx context.Context, client *kube.Client) error {
+	return each(w.Copies, func(c webhook.Configuration) error {
 		trial := w.copyOf(c, Endpoint{URL: "https://localhost", Prefix: "/"}, false)
-		trial.Name = undo.CopyName(c.Name, "trial")
-		_, err := cluster.Send(ctx, client.Request(http.MethodPost, ref(c.Kind, "").Path()).Param("dryRun", metav1.DryRunAll), &trial)
+		trial.Name = names.CopyName(c.Name, "trial")
+		_, err := kube.Send(ctx, client.Request(http.MethodPost, ref(c.Kind, "").Path()).Param("dryRun", metav1.DryRunAll), &trial)
 		if err != nil {
 			return fmt.Errorf("%s: the API server refuses %s: %s", c.Source, &c, strings.ReplaceAll(err.Error(), trial.Name, c.Name))
 		}
@@ -196,24 +196,24 @@ func (w Wanted) Validate(ctx context.Context, client *cluster.Client) error {
 }
 
 // CanBecome reports whether Update can make the change in place. An exclusion
-// and its twin cannot change their scope in one step.
-func (r *Registration) CanBecome(wanted Wanted) bool {
+// and its intercepting copy cannot change their scope in one step.
+func (r *Registration) CanBecome(desired Desired) bool {
 	same := func(a, b Intercept) bool {
 		return a.Original.Ref() == b.Original.Ref() && a.Tap == b.Tap && slices.Equal(a.Only, b.Only)
 	}
-	return slices.EqualFunc(r.wanted.Intercepts, wanted.Intercepts, same) && (len(wanted.Intercepts) == 0 || r.wanted.Scope.Equal(wanted.Scope))
+	return slices.EqualFunc(r.desired.Intercepts, desired.Intercepts, same) && (len(desired.Intercepts) == 0 || r.desired.Scope.Equal(desired.Scope))
 }
 
 // Update changes the registration in place, and proves it again.
-func (r *Registration) Update(ctx context.Context, wanted Wanted) error {
-	was, next := r.wanted.Plan(r.plan.Tag), wanted.Plan(r.plan.Tag)
+func (r *Registration) Update(ctx context.Context, desired Desired) error {
+	was, next := r.desired.Plan(r.plan.Generation), desired.Plan(r.plan.Generation)
 	plan := r.plan.With(next)
-	r.record.Scope = wanted.Scope
-	if err := r.anchor.Update(ctx, r.record, plan); err != nil {
+	r.record.Scope = desired.Scope
+	if err := r.owner.Update(ctx, r.record, plan); err != nil {
 		return err
 	}
-	r.plan, r.wanted, r.kinds = plan, wanted, append(r.kinds, without(wanted.kinds(), r.kinds)...)
-	dropped := undo.Plan{Tag: plan.Tag, CRDs: without(was.CRDs, next.CRDs), Configurations: without(was.Configurations, append(next.Configurations, r.probes()...))}
+	r.plan, r.desired, r.kinds = plan, desired, append(r.kinds, without(desired.kinds(), r.kinds)...)
+	dropped := undo.Plan{Generation: plan.Generation, CRDs: without(was.CRDs, next.CRDs), Configurations: without(was.Configurations, append(next.Configurations, r.probes()...))}
 	if err := dropped.Revert(ctx, r.client.API); err != nil {
 		return err
 	}
@@ -230,9 +230,9 @@ func without[T comparable](all, unwanted []T) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return slices.Contains(unwanted, item) })
 }
 
-func (r *Registration) probes() (refs []undo.Ref) {
+func (r *Registration) probes() (refs []names.Ref) {
 	for _, kind := range r.kinds {
-		refs = append(refs, ref(kind, r.anchor.Name()))
+		refs = append(refs, ref(kind, r.owner.Name()))
 	}
 	return refs
 }
@@ -245,7 +245,7 @@ func (r *Registration) Withdraw(ctx context.Context, linked bool) error {
 	if err := first.Revert(ctx, r.client.API); err != nil {
 		return err
 	}
-	if err := (undo.Plan{Tag: r.plan.Tag, Configurations: r.probes()}).Revert(ctx, r.client.API); err != nil || !linked {
+	if err := (undo.Plan{Generation: r.plan.Generation, Configurations: r.probes()}).Revert(ctx, r.client.API); err != nil || !linked {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -258,12 +258,12 @@ func (r *Registration) Withdraw(ctx context.Context, linked bool) error {
 	return nil
 }
 
-// End deletes the anchor, and with it the relay. Withdraw comes first.
+// End deletes the owner ClusterRole, and with it the relay. Withdraw comes first.
 func (r *Registration) End(ctx context.Context) error {
 	for _, client := range r.clients[1:] {
 		client.Close()
 	}
-	return undo.Plan{Tag: r.plan.Tag}.Execute(ctx, r.client.API)
+	return undo.Plan{Generation: r.plan.Generation}.Execute(ctx, r.client.API)
 }
 
 // StoppedError ends a run for good, where any other error has it rebuilt.

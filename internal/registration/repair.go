@@ -7,21 +7,22 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/registration/undo"
 )
 
 // needsRepair reports whether whdev manages fields of a CRD that no run holds.
 // Those make a server-side apply, such as Helm's, fail with a conflict.
 func needsRepair(crd metav1.ObjectMeta) bool {
 	managed := slices.ContainsFunc(crd.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager == undo.FieldManager && entry.Subresource == ""
+		return entry.Manager == names.FieldManager && entry.Subresource == ""
 	})
 	return managed && Holder(crd.Annotations) == ""
 }
 
 // Repair gives up whdev's fields in those of the CRDs that need it, and tells done of each.
-func Repair(ctx context.Context, client *cluster.Client, crds []metav1.PartialObjectMetadata, done func(message string)) (all error) {
+func Repair(ctx context.Context, client *kube.Client, crds []metav1.PartialObjectMetadata, done func(message string)) (all error) {
 	for _, crd := range crds {
 		if !needsRepair(crd.ObjectMeta) {
 			continue

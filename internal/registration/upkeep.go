@@ -11,33 +11,33 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/registration/inventory"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
 // Heartbeat shows that the run is alive until ctx ends. It returns early, with
-// the cause, when the anchor is gone or stopped, or the credentials have expired.
+// the cause, when the owner ClusterRole is gone or stopped, or the credentials have expired.
 func (r *Registration) Heartbeat(ctx context.Context) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	look := func(anchor metav1.ObjectMeta, deleted bool) {
-		if by := runs.StoppedBy(anchor); by != "" {
+	look := func(owner metav1.ObjectMeta, deleted bool) {
+		if by := inventory.StoppedBy(owner); by != "" {
 			end(&StoppedError{by + " ended this run with whdev down"})
 		} else if deleted {
 			end(errors.New("the run was removed from the cluster"))
 		}
 	}
-	go r.client.Watch(ctx, undo.AnchorsPath+"/"+r.anchor.Name(), look)
+	go r.client.Watch(ctx, names.ClusterRolesPath+"/"+r.owner.Name(), look)
 	for refusals := 0; ; {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(runs.BeatEvery):
+		case <-time.After(inventory.BeatEvery):
 		}
-		anchor, err := r.anchor.Beat(ctx)
-		look(anchor, apierrors.IsNotFound(err))
+		owner, err := r.owner.Beat(ctx)
+		look(owner, apierrors.IsNotFound(err))
 		// After one refusal client-go asks a credential plugin again by itself.
 		if !apierrors.IsUnauthorized(err) {
 			refusals = 0
@@ -51,11 +51,11 @@ func (r *Registration) Heartbeat(ctx context.Context) error {
 func (r *Registration) Edits(ctx context.Context) <-chan struct{} {
 	edits := make(chan struct{}, 1)
 	var paths []string
-	for _, i := range r.wanted.Intercepts {
-		paths = append(paths, i.Original.Ref().Path(), i.undo(r.plan.Tag).TwinRef().Path())
+	for _, i := range r.desired.Intercepts {
+		paths = append(paths, i.Original.Ref().Path(), i.undo(r.plan.Generation).CopyRef().Path())
 	}
-	for _, c := range r.wanted.Conversions {
-		paths = append(paths, undo.CRDsPath+"/"+c.CRD)
+	for _, c := range r.desired.Conversions {
+		paths = append(paths, names.CRDsPath+"/"+c.CRD)
 	}
 	for _, path := range paths {
 		go r.client.Watch(ctx, path, func(metav1.ObjectMeta, bool) {
@@ -94,30 +94,30 @@ func doesNotFight(what, manager string) error {
 
 func (e *revertedError) Error() string { return "whdev's edit to " + e.what + " is gone" }
 
-// Tend follows other writers' edits. It returns an error when the registration
+// Reconcile follows other writers' edits. It returns an error when the registration
 // is no longer whole, and nil when it is or the cluster cannot be asked.
-func (r *Registration) Tend(ctx context.Context) error {
+func (r *Registration) Reconcile(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	if err := r.missing(ctx); err != nil {
 		return err
 	}
 	var problems []error
-	for _, intercept := range r.wanted.Intercepts {
+	for _, intercept := range r.desired.Intercepts {
 		problems = append(problems, r.follow(ctx, intercept))
 	}
-	for _, conversion := range r.wanted.Conversions {
+	for _, conversion := range r.desired.Conversions {
 		problems = append(problems, r.stillRedirected(ctx, conversion))
 	}
 	for _, err := range problems {
 		var reverted *revertedError
 		if errors.As(err, &reverted) {
-			// The run's own clean-up, by the relay or the guard, looks the same at first.
+			// The run's own clean-up, by the relay or the watchdog, looks the same at first.
 			time.Sleep(time.Second / 2)
 			if err := r.missing(ctx); err != nil {
 				return err
 			}
-			manager := cluster.LastWriter(reverted.object, undo.FieldManager)
+			manager := kube.LastWriter(reverted.object, names.FieldManager)
 			if reverted.applied {
 				return &AppliedError{reverted.what, manager}
 			}
@@ -132,12 +132,12 @@ func (r *Registration) Tend(ctx context.Context) error {
 
 // missing names an object of the run's that someone has deleted.
 func (r *Registration) missing(ctx context.Context) error {
-	for _, kind := range manifests.Kinds() {
+	for _, kind := range webhook.Kinds() {
 		if !slices.Contains(r.kinds, kind) {
 			continue
 		}
 		all := ref(kind, "")
-		list, err := cluster.ListMetadata(ctx, r.client.Request(http.MethodGet, all.Path()).Param("labelSelector", undo.TagLabel+"="+r.plan.Tag))
+		list, err := kube.ListMetadata(ctx, r.client.Request(http.MethodGet, all.Path()).Param("labelSelector", names.GenerationLabel+"="+r.plan.Generation))
 		if err != nil {
 			return nil //nolint:nilerr // the next look will tell
 		}

@@ -10,12 +10,12 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
-	"github.com/whdev/whdev/internal/inspector"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/records"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/term"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/ui/inspector"
+	"github.com/whdev/whdev/internal/ui/term"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
 // maxListed is how many webhooks the banner names.
@@ -34,35 +34,35 @@ type readyEvent struct {
 // describe tells the records and the views what the run now is.
 func (r *run) describe(s *session) {
 	here, _ := os.Getwd() // it only helps to find the run again
-	run := records.Run{ID: r.id, Started: r.started, Folder: here, Context: s.client.Selection.Context, Route: s.facts.route, Scope: s.wanted.Scope.String()}
-	if s.wanted.NeedsWebhook() {
+	run := records.Run{ID: r.id, Started: r.started, Dir: here, Context: s.client.Selection.Context, Route: s.facts.route, Scope: s.desired.Scope.String()}
+	if s.desired.NeedsWebhook() {
 		run.To = r.proxy.Target.String()
 	}
 	if err := run.Save(r.dir); err != nil {
 		r.warnOnce("whdev logs will not find this run: %v", err)
 	}
 	r.setStatus(func(status *inspector.Status) { status.Link, status.Try = "connected", r.nextStep(s) })
-	for _, c := range s.wanted.Configurations() {
+	for _, c := range s.desired.Configurations() {
 		for _, w := range c.Webhooks {
 			r.console.Expect(w.Name)
 		}
 	}
-	for _, c := range s.wanted.Conversions {
+	for _, c := range s.desired.Conversions {
 		r.console.Expect(c.CRD)
 	}
 }
 
 func (r *run) announce(ctx context.Context, s *session, lostAt time.Time) {
 	r.describe(s)
-	ready := readyEvent{Event: "ready", Run: r.id, UI: r.ui, Context: s.client.Selection.Context, Route: s.facts.route, Scope: s.wanted.Scope.String()}
+	ready := readyEvent{Event: "ready", Run: r.id, UI: r.ui, Context: s.client.Selection.Context, Route: s.facts.route, Scope: s.desired.Scope.String()}
 	ready.Kubeconfig = strings.Join(s.client.Selection.Files(), string(os.PathListSeparator))
 	if !lostAt.IsZero() {
 		r.console.Say("the run is rebuilt and proven again, after %s", words.Duration(time.Since(lostAt)))
 		term.Event(r.console, ready)
 		return
 	}
-	rows := slices.Concat([][2]string{{"scope", ready.Scope}}, webhookRows(s.wanted))
-	if s.wanted.NeedsWebhook() {
+	rows := slices.Concat([][2]string{{"scope", ready.Scope}}, webhookRows(s.desired))
+	if s.desired.NeedsWebhook() {
 		to := r.proxy.Target.String()
 		if r.webhook == nil && !r.listensSoon(ctx) {
 			to += ", where nothing listens yet: start the webhook"
@@ -90,17 +90,17 @@ func (r *run) listensSoon(ctx context.Context) bool {
 	return r.proxy.Check(ctx)
 }
 
-func webhookRows(wanted registration.Wanted) (rows [][2]string) {
-	for i, c := range wanted.Configurations() {
+func webhookRows(desired registration.Desired) (rows [][2]string) {
+	for i, c := range desired.Configurations() {
 		label := strings.ToLower(strings.TrimSuffix(c.Kind, "WebhookConfiguration"))
-		if i >= len(wanted.Copies) {
-			label = map[bool]string{true: "tapped", false: "intercepted"}[wanted.Intercepts[i-len(wanted.Copies)].Tap]
+		if i >= len(desired.Copies) {
+			label = map[bool]string{true: "tapped", false: "intercepted"}[desired.Intercepts[i-len(desired.Copies)].Tap]
 		}
 		for _, w := range c.Webhooks {
-			rows = append(rows, [2]string{label, fmt.Sprintf("%s at %s, for %s", w.Name, manifests.Path(w.ClientConfig), resourcesOf(&w))})
+			rows = append(rows, [2]string{label, fmt.Sprintf("%s at %s, for %s", w.Name, webhook.Path(w.ClientConfig), resourcesOf(&w))})
 		}
 	}
-	for _, c := range wanted.Conversions {
+	for _, c := range desired.Conversions {
 		rows = append(rows, [2]string{"conversion", fmt.Sprintf("%s at %s, for %s", c.CRD, c.Path, objectsOf(c))})
 	}
 	if len(rows) > maxListed+1 {
@@ -116,7 +116,7 @@ func objectsOf(c registration.Conversion) string {
 	return "objects in " + words.List(c.Namespaces)
 }
 
-func resourcesOf(w *manifests.Webhook) string {
+func resourcesOf(w *webhook.Webhook) string {
 	var resources []string
 	for _, rule := range w.Rules {
 		resources = append(resources, rule.Resources...)
@@ -127,12 +127,12 @@ func resourcesOf(w *manifests.Webhook) string {
 	return words.List(slices.Compact(resources))
 }
 
-func summary(wanted registration.Wanted) string {
-	webhooks := len(wanted.Conversions)
-	for _, c := range wanted.Configurations() {
+func summary(desired registration.Desired) string {
+	webhooks := len(desired.Conversions)
+	for _, c := range desired.Configurations() {
 		webhooks += len(c.Webhooks)
 	}
-	return words.Count(webhooks, "webhook") + ", for " + wanted.Scope.String()
+	return words.Count(webhooks, "webhook") + ", for " + desired.Scope.String()
 }
 
 // nextStep is a harmless command that should cause a call.
@@ -141,7 +141,7 @@ func (r *run) nextStep(s *session) string {
 	if !r.Sandbox {
 		kubectl = append(kubectl, r.Cluster.Flags()...)
 	}
-	if within := s.wanted.Scope; !within.HasNamespace(s.client.Namespace) && len(within.Namespaces) > 0 {
+	if within := s.desired.Scope; !within.HasNamespace(s.client.Namespace) && len(within.Namespaces) > 0 {
 		kubectl = append(kubectl, "-n", within.Namespaces[0])
 	}
 	creates := map[string]string{
@@ -152,7 +152,7 @@ func (r *run) nextStep(s *session) string {
 	if isFolder("config/samples") {
 		command = "apply -k config/samples"
 	}
-	for _, c := range slices.Backward(s.wanted.Configurations()) {
+	for _, c := range slices.Backward(s.desired.Configurations()) {
 		for _, w := range slices.Backward(c.Webhooks) {
 			if len(w.Rules) > 0 && creates[w.Rules[0].Resources[0]] != "" {
 				command = creates[w.Rules[0].Resources[0]]

@@ -12,12 +12,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/kube/rawclient"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/undo"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/registration/inventory"
+	"github.com/whdev/whdev/internal/registration/undo"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
 func (d *decision) installCRDs(ctx context.Context) error {
@@ -31,11 +33,11 @@ func (d *decision) installCRDs(ctx context.Context) error {
 	return err
 }
 
-func (d *decision) pickConversions(ctx context.Context, converted []manifests.CRD) error {
+func (d *decision) pickConversions(ctx context.Context, converted []webhook.CRD) error {
 	asked := d.interceptedCRDs()
 	for _, name := range asked {
-		if !slices.ContainsFunc(converted, func(crd manifests.CRD) bool { return crd.Name == name }) {
-			converted = append(converted, manifests.CRD{ObjectMeta: metav1.ObjectMeta{Name: name}})
+		if !slices.ContainsFunc(converted, func(crd webhook.CRD) bool { return crd.Name == name }) {
+			converted = append(converted, webhook.CRD{ObjectMeta: metav1.ObjectMeta{Name: name}})
 		}
 	}
 	var passedOver []string
@@ -48,7 +50,7 @@ func (d *decision) pickConversions(ctx context.Context, converted []manifests.CR
 			passedOver = append(passedOver, fmt.Sprintf("the conversions of %s stay as they are: %s", given.Name, objection))
 		}
 	}
-	if len(d.wanted.Configurations())+len(d.wanted.Conversions) == 0 {
+	if len(d.desired.Configurations())+len(d.desired.Conversions) == 0 {
 		return errors.New(strings.Join(append([]string{"there is nothing to register"}, passedOver...), "; "))
 	}
 	for _, remark := range passedOver {
@@ -57,7 +59,7 @@ func (d *decision) pickConversions(ctx context.Context, converted []manifests.CR
 	return nil
 }
 
-func (d *decision) pickConversion(ctx context.Context, given *manifests.CRD, asked bool) (objection string, err error) {
+func (d *decision) pickConversion(ctx context.Context, given *webhook.CRD, asked bool) (objection string, err error) {
 	installed, err := d.installedCRD(ctx, given.Name)
 	switch {
 	case apierrors.IsNotFound(err) && asked:
@@ -68,11 +70,11 @@ func (d *decision) pickConversion(ctx context.Context, given *manifests.CRD, ask
 		return "", fmt.Errorf("reading the CRD %s: %w", given.Name, err)
 	}
 	holder := registration.Holder(installed.Annotations)
-	if holder == d.tag {
+	if holder == d.generation {
 		installed, holder = registration.BeforeRedirect(installed), ""
 	}
 	if !asked || holder != "" {
-		objection = registration.Objection(ctx, d.client, installed, d.wanted.Scope)
+		objection = registration.Objection(ctx, d.client, installed, d.desired.Scope)
 	}
 	conversion, ok := registration.ConversionOf(given, installed)
 	switch {
@@ -83,43 +85,43 @@ func (d *decision) pickConversion(ctx context.Context, given *manifests.CRD, ask
 	case objection != "":
 		return objection, nil
 	}
-	conversion = conversion.Within(ctx, d.client, d.wanted.Scope, given, installed)
+	conversion = conversion.Within(ctx, d.client, d.desired.Scope, given, installed)
 	if len(conversion.Serve) > 0 {
-		d.wanted.Catalog = d.wanted.Catalog.With([]manifests.CRD{*given})
+		d.desired.Discovery = d.desired.Discovery.With([]webhook.CRD{*given})
 	}
-	d.wanted.Conversions = append(d.wanted.Conversions, conversion)
+	d.desired.Conversions = append(d.desired.Conversions, conversion)
 	return "", nil
 }
 
 // installedCRD reads a CRD, after it has undone the redirect of a run that is gone.
-func (d *decision) installedCRD(ctx context.Context, name string) (*manifests.CRD, error) {
-	path := undo.CRDsPath + "/" + name
-	crd, err := cluster.Get[manifests.CRD](ctx, d.client, path)
+func (d *decision) installedCRD(ctx context.Context, name string) (*webhook.CRD, error) {
+	path := names.CRDsPath + "/" + name
+	crd, err := kube.Get[webhook.CRD](ctx, d.client, path)
 	if err != nil {
 		return nil, err
 	}
 	holder := registration.Holder(crd.Annotations)
-	if !undo.IsTag(holder) || !d.isGone(ctx, holder) {
+	if !names.IsGeneration(holder) || !d.isGone(ctx, holder) {
 		return crd, nil
 	}
-	if err := (undo.Plan{Tag: holder, CRDs: []string{name}}).Revert(ctx, d.client.API); err != nil {
+	if err := (undo.Plan{Generation: holder, CRDs: []string{name}}).Revert(ctx, d.client.API); err != nil {
 		return nil, err
 	}
-	return cluster.Get[manifests.CRD](ctx, d.client, path)
+	return kube.Get[webhook.CRD](ctx, d.client, path)
 }
 
-func (d *decision) isGone(ctx context.Context, tag string) bool {
-	_, err := undo.Load(ctx, d.client.API, tag)
-	return undo.HasCode(err, http.StatusNotFound)
+func (d *decision) isGone(ctx context.Context, generation string) bool {
+	_, err := undo.Load(ctx, d.client.API, generation)
+	return rawclient.HasCode(err, http.StatusNotFound)
 }
 
 // repairCRDs works in the background, since listing CRDs takes long on a large cluster.
-func (r *run) repairCRDs(client *cluster.Client) {
+func (r *run) repairCRDs(client *kube.Client) {
 	ctx, cancel := context.WithTimeout(r.life, time.Minute)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		crds, err := runs.ListCRDs(ctx, client)
+		crds, err := inventory.ListCRDs(ctx, client)
 		if err == nil {
 			err = registration.Repair(ctx, client, crds, func(message string) { r.console.Say("%s", message) })
 		}

@@ -7,12 +7,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/scope"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/registration/scope"
+	"github.com/whdev/whdev/internal/webhook"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
 // decision works out what to register from the options, the input and the cluster.
@@ -20,51 +21,51 @@ type decision struct {
 	Registered
 	facts
 	run    *run
-	client *cluster.Client
+	client *kube.Client
 	input  *manifests.Input
-	// tag is the run's current one.
-	tag    string
-	wanted registration.Wanted
+	// generation is the run's current one.
+	generation string
+	desired    registration.Desired
 }
 
-func (d *decision) make(ctx context.Context) (registration.Wanted, error) {
+func (d *decision) make(ctx context.Context) (registration.Desired, error) {
 	all := d.AllNamespaces || d.run.Sandbox && len(d.Namespaces) == 0
 	within, err := scope.New(d.user, d.client.Namespace, d.Namespaces, all)
 	if err != nil {
-		return d.wanted, err
+		return d.desired, err
 	}
 	installs := d.InstallCRDs || d.run.Sandbox
-	d.wanted = registration.Wanted{Scope: within, SharedNamespace: d.run.Relay.SharedNamespace, Timeout: int32(d.Timeout.Seconds()), Catalog: d.catalog}
+	d.desired = registration.Desired{Scope: within, SharedNamespace: d.run.Relay.SharedNamespace, Timeout: int32(d.Timeout.Seconds()), Discovery: d.discovery}
 	if installs {
-		d.wanted.Catalog = d.catalog.With(d.input.CRDs)
+		d.desired.Discovery = d.discovery.With(d.input.CRDs)
 	}
-	d.input.ResolveShorthand(d.catalog.With(d.input.CRDs))
+	d.input.ResolveShorthand(d.discovery.With(d.input.CRDs))
 	converted, err := d.pick()
 	if err != nil {
-		return d.wanted, err
+		return d.desired, err
 	}
-	if err := errors.Join(d.refuseDoubles(ctx), d.wanted.Validate(ctx, d.client)); err != nil {
-		return d.wanted, err
+	if err := errors.Join(d.refuseDoubles(ctx), d.desired.Validate(ctx, d.client)); err != nil {
+		return d.desired, err
 	}
 	if installs {
 		if err := d.installCRDs(ctx); err != nil {
-			return d.wanted, err
+			return d.desired, err
 		}
 	}
 	if err := d.pickConversions(ctx, converted); err != nil {
-		return d.wanted, err
+		return d.desired, err
 	}
 	d.remark(ctx)
-	return d.wanted, nil
+	return d.desired, nil
 }
 
 // others are the configurations that no run of whdev made.
-func (d *decision) others() []manifests.Configuration {
-	return slices.DeleteFunc(slices.Clone(d.survey.Configurations), func(c manifests.Configuration) bool { return runs.TagOf(c.ObjectMeta) != "" })
+func (d *decision) others() []webhook.Configuration {
+	return slices.DeleteFunc(slices.Clone(d.survey.Configurations), func(c webhook.Configuration) bool { return names.GenerationIn(c.Labels) != "" })
 }
 
 // named finds the installed configurations of --intercept or --tap.
-func (d *decision) named(flag string, names []string) (found []manifests.Configuration, err error) {
+func (d *decision) named(flag string, names []string) (found []webhook.Configuration, err error) {
 	for _, name := range names {
 		if strings.HasPrefix(name, "crd/") {
 			continue
@@ -82,17 +83,17 @@ func (d *decision) named(flag string, names []string) (found []manifests.Configu
 	return found, nil
 }
 
-// pick chooses the copies and intercepts, and returns the input's CRDs that have a converter.
-func (d *decision) pick() ([]manifests.CRD, error) {
+// pick chooses the copies and intercepts, and returns the input's CRDs that have a conversion webhook.
+func (d *decision) pick() ([]webhook.CRD, error) {
 	intercepted, interceptErr := d.named("--intercept", d.Intercept)
 	tapped, tapErr := d.named("--tap", d.Tap)
 	if err := errors.Join(interceptErr, tapErr); err != nil {
 		return nil, err
 	}
 	installed := slices.Concat(intercepted, tapped)
-	knows := func(all []manifests.Configuration) func(string) bool {
+	knows := func(all []webhook.Configuration) func(string) bool {
 		return func(name string) bool {
-			return slices.ContainsFunc(all, func(c manifests.Configuration) bool { return c.Name == name || hasWebhook(&c, name) })
+			return slices.ContainsFunc(all, func(c webhook.Configuration) bool { return c.Name == name || hasWebhook(&c, name) })
 		}
 	}
 	// --only may name the webhooks of the input, or of what is installed.
@@ -113,29 +114,29 @@ func (d *decision) pick() ([]manifests.CRD, error) {
 			intercept.Only = slices.DeleteFunc(slices.Clone(d.Only), func(name string) bool { return !hasWebhook(&c, name) })
 		}
 		if len(d.Only) > 0 && len(intercept.Only) == 0 && !slices.Contains(d.Only, c.Name) ||
-			slices.ContainsFunc(d.wanted.Intercepts, func(other registration.Intercept) bool { return other.Original.Ref() == c.Ref() }) {
+			slices.ContainsFunc(d.desired.Intercepts, func(other registration.Intercept) bool { return other.Original.Ref() == c.Ref() }) {
 			continue
 		}
-		if err := intercept.Conflict(d.wanted.Scope, d.catalog, d.run.id); err != nil {
+		if err := intercept.Conflict(d.desired.Scope, d.discovery, d.run.id); err != nil {
 			return nil, err
 		}
-		d.wanted.Intercepts = append(d.wanted.Intercepts, intercept)
+		d.desired.Intercepts = append(d.desired.Intercepts, intercept)
 	}
 	for _, c := range selection.Configurations {
-		// The twin takes the place of the input's own version of a webhook.
-		c.Webhooks = slices.DeleteFunc(c.Webhooks, func(w manifests.Webhook) bool {
-			return slices.ContainsFunc(installed, func(other manifests.Configuration) bool { return other.Kind == c.Kind && hasWebhook(&other, w.Name) })
+		// The intercepting copy takes the place of the input's own version of a webhook.
+		c.Webhooks = slices.DeleteFunc(c.Webhooks, func(w webhook.Webhook) bool {
+			return slices.ContainsFunc(installed, func(other webhook.Configuration) bool { return other.Kind == c.Kind && hasWebhook(&other, w.Name) })
 		})
-		if len(c.Webhooks) > 0 && slices.ContainsFunc(installed, func(other manifests.Configuration) bool { return other.Ref() == c.Ref() }) {
-			c.Name += "-new" // the twin has its name
+		if len(c.Webhooks) > 0 && slices.ContainsFunc(installed, func(other webhook.Configuration) bool { return other.Ref() == c.Ref() }) {
+			c.Name += "-new" // the intercepting copy has its name
 		}
 		if len(c.Webhooks) > 0 {
-			d.wanted.Copies = append(d.wanted.Copies, c)
+			d.desired.Copies = append(d.desired.Copies, c)
 		}
 	}
 	return selection.Converted, nil
 }
 
-func hasWebhook(c *manifests.Configuration, name string) bool {
-	return slices.ContainsFunc(c.Webhooks, func(w manifests.Webhook) bool { return w.Name == name })
+func hasWebhook(c *webhook.Configuration, name string) bool {
+	return slices.ContainsFunc(c.Webhooks, func(w webhook.Webhook) bool { return w.Name == name })
 }

@@ -4,8 +4,8 @@ import (
 	"context"
 	"os"
 
-	"github.com/whdev/whdev/internal/gateway"
-	"github.com/whdev/whdev/internal/private"
+	"github.com/whdev/whdev/internal/base/private"
+	"github.com/whdev/whdev/internal/local/gateway"
 )
 
 // clusterEnvironment gives the command one kubeconfig, which leads to the run's
@@ -25,7 +25,7 @@ func (r *run) clusterEnvironment(ctx context.Context) ([]string, error) {
 	}
 	path := r.dir.CommandKubeconfig(r.id)
 	r.guard.Temporary(path)
-	r.atExit(func() { _ = os.Remove(path) }) // the guard tries too
+	r.atExit(func() { _ = os.Remove(path) }) // the watchdog tries too
 	return gateway.Environment(path), private.WriteFile(path, kubeconfig)
 }
 

@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/gateway"
-	"github.com/whdev/whdev/internal/inspector"
-	"github.com/whdev/whdev/internal/intervene"
-	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/calls/intervene"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/gateway"
+	"github.com/whdev/whdev/internal/ui/inspector"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 	"github.com/whdev/whdev/proxy"
 	"github.com/whdev/whdev/tunnel"
 )
@@ -29,7 +29,7 @@ const (
 // Options are the flags of "whdev up".
 type Options struct {
 	Registered
-	Cluster     cluster.Selection
+	Cluster     kube.Selection
 	Sandbox     bool
 	To, CertDir string
 
@@ -76,7 +76,7 @@ func (o Options) Check() error {
 	}{
 		{!slices.Contains([]string{Auto, Relay, Direct}, o.Route), fmt.Sprintf("--route %q: write auto, relay or direct", o.Route)},
 		{o.Route == Relay && direct, "--route relay goes with neither --sandbox nor --advertise, which use the direct route"},
-		{o.Sandbox && o.Cluster != cluster.Selection{}, "--sandbox is a cluster of its own; leave out --context and --kubeconfig"},
+		{o.Sandbox && o.Cluster != kube.Selection{}, "--sandbox is a cluster of its own; leave out --context and --kubeconfig"},
 		{o.Sandbox && len(o.Intercept) > 0, "a sandbox has nothing installed to intercept; leave out --sandbox"},
 		{direct && len(o.Tap) > 0, errTapNeedsRelay.Error()},
 		{strings.ContainsAny(o.Advertise, "/@ "), fmt.Sprintf("--advertise %q: write a host or host:port, without a scheme", o.Advertise)},
@@ -86,7 +86,7 @@ func (o Options) Check() error {
 		{o.Relay.Port < 0 || o.Relay.Port > 65534 || o.Relay.Port > 0 && o.Relay.Port < 1024, "--relay-port must be from 1024 to 65534, since the relay is not root"},
 		{o.Relay.HostNetwork && (o.Relay.Port == tunnel.DefaultPort || o.Relay.Port == tunnel.DefaultPort-1), "on the node's network 10250 is the kubelet's; choose another --relay-port"},
 		{o.Relay.Prebuilt && o.Relay.Image == "", "--relay-prebuilt needs --relay-image"},
-		{slices.ContainsFunc(o.Tap, func(name string) bool { return strings.HasPrefix(name, "crd/") }), "--tap watches admission webhooks only; use --intercept for a converter"},
+		{slices.ContainsFunc(o.Tap, func(name string) bool { return strings.HasPrefix(name, "crd/") }), "--tap watches admission webhooks only; use --intercept for a conversion webhook"},
 		{slices.ContainsFunc(o.Tap, func(name string) bool { return slices.Contains(o.Intercept, name) }), "a configuration takes either --intercept or --tap"},
 	} {
 		if rule.broken {

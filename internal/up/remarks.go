@@ -10,15 +10,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/whdev/whdev/internal/doctor"
-	"github.com/whdev/whdev/internal/findings"
-	"github.com/whdev/whdev/internal/gateway"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/match"
-	"github.com/whdev/whdev/internal/panics"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/undo"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/base/panics"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/diagnose/doctor"
+	"github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/local/gateway"
+	"github.com/whdev/whdev/internal/webhook"
+	"github.com/whdev/whdev/internal/webhook/match"
 )
 
 // refuseDoubles stops before a webhook or its controllers would run twice.
@@ -28,9 +27,9 @@ func (d *decision) refuseDoubles(ctx context.Context) error {
 	}
 	var doubled, flags []string
 	for _, installed := range d.others() {
-		for _, c := range d.wanted.Copies {
+		for _, c := range d.desired.Copies {
 			for _, w := range c.Webhooks {
-				same := func(other manifests.Webhook) bool { return other.Name == w.Name && match.Overlap(other.Rules, w.Rules) }
+				same := func(other webhook.Webhook) bool { return other.Name == w.Name && match.Overlap(other.Rules, w.Rules) }
 				if c.Kind == installed.Kind && slices.ContainsFunc(installed.Webhooks, same) {
 					doubled, flags = append(doubled, w.Name), append(flags, "--intercept "+installed.Name)
 				}
@@ -66,7 +65,7 @@ func (d *decision) refuseDoubles(ctx context.Context) error {
 func (d *decision) remark(ctx context.Context) {
 	var all []findings.Finding
 	if err := panics.Catch(func() {
-		all = slices.Concat(doctor.BeforeUp(ctx, d.input, d.wanted.Configurations(), d.wanted.Catalog, d.others()), d.overlaps())
+		all = slices.Concat(doctor.BeforeUp(ctx, d.input, d.desired.Configurations(), d.desired.Discovery, d.others()), d.overlaps())
 	}); err != nil {
 		d.run.warnOnce("the input is not checked: %v", err)
 	}
@@ -75,7 +74,7 @@ func (d *decision) remark(ctx context.Context) {
 			d.run.console.Finding(f)
 		}
 	}
-	for _, name := range d.wanted.Scope.Namespaces {
+	for _, name := range d.desired.Scope.Namespaces {
 		if _, err := d.client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			d.run.warnOnce("the namespace %s does not exist yet", name)
 		}
@@ -84,7 +83,7 @@ func (d *decision) remark(ctx context.Context) {
 
 func (d *decision) overlaps() (all []findings.Finding) {
 	var own []match.Rule
-	for _, c := range d.wanted.Configurations() {
+	for _, c := range d.desired.Configurations() {
 		for _, w := range c.Webhooks {
 			own = append(own, w.Rules...)
 		}
@@ -93,12 +92,12 @@ func (d *decision) overlaps() (all []findings.Finding) {
 		var theirs []match.Rule
 		for _, c := range d.survey.Configurations {
 			for _, w := range c.Webhooks {
-				if runs.TagOf(c.ObjectMeta) == other.Tag && undo.IsCopy(c.Name) {
+				if names.GenerationIn(c.Labels) == other.Generation && names.IsCopy(c.Name) {
 					theirs = append(theirs, w.Rules...)
 				}
 			}
 		}
-		if other.ID() != d.run.id && match.Collide(own, d.wanted.Scope, theirs, other.Scope, d.wanted.Catalog) {
+		if other.ID() != d.run.id && match.Collide(own, d.desired.Scope, theirs, other.Scope, d.desired.Discovery) {
 			all = append(all, findings.New(findings.Warning, findings.RunsOverlap, "run %s (%s on %s) overlaps this one: some requests will meet both",
 				other.ID(), other.Scope.User, other.Machine).Because("its scope is %s", other.Scope).Try("choose a namespace of your own with -n"))
 		}

@@ -14,11 +14,11 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/inspector"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/undo"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/ui/inspector"
 	"github.com/whdev/whdev/tunnel"
 	"github.com/whdev/whdev/tunnel/relay"
 	"github.com/whdev/whdev/tunnel/wire"
@@ -45,7 +45,7 @@ func secretPrefix() string { return "/" + strings.ToLower(rand.Text()) + "/" }
 type directRoute struct {
 	listener net.Listener
 	address  string // as the API server dials it
-	front    *relay.Front
+	front    *relay.Server
 }
 
 // newDirectRoute binds to loopback, unless --listen says otherwise or
@@ -64,7 +64,7 @@ func newDirectRoute(ctx context.Context, s *session) (*directRoute, error) {
 		return nil, fmt.Errorf("listening for the API server: %w; choose another address with --listen", err)
 	}
 	_, bindPort, _ = net.SplitHostPort(listener.Addr().String()) // a listener's address is well-formed
-	return &directRoute{listener, net.JoinHostPort(host, cmp.Or(port, bindPort)), relay.NewFront(func(_ context.Context, request wire.Request) wire.Response {
+	return &directRoute{listener, net.JoinHostPort(host, cmp.Or(port, bindPort)), relay.NewServer(func(_ context.Context, request wire.Request) wire.Response {
 		return s.handle(request, 0)
 	})}, nil
 }
@@ -98,7 +98,7 @@ func (d *directRoute) configure(_ context.Context, config wire.Config) error {
 func (d *directRoute) unreachable(string) string {
 	host, _, _ := net.SplitHostPort(d.listener.Addr().String()) // a listener's address is well-formed
 	advice := "the API server must be able to dial " + d.address + "; give an address that it reaches with --advertise"
-	if cluster.IsLoopbackHost(host) {
+	if kube.IsLoopbackHost(host) {
 		advice += ", and one to accept it on with --listen, since whdev listens on loopback only"
 	}
 	return advice + "; or use --route relay"
@@ -124,7 +124,7 @@ type relayRoute struct {
 }
 
 func newRelayRoute(s *session) *relayRoute {
-	route := &relayRoute{session: s, pod: tunnel.NewRelay(s.client, s.run.Relay, undo.NamePrefix+s.tag), hangUp: func() {}}
+	route := &relayRoute{session: s, pod: tunnel.NewRelay(tunnel.Cluster{Client: s.client, Config: s.client.Config, Namespace: s.client.Namespace}, s.run.Relay, names.RunPrefix+s.generation), hangUp: func() {}}
 	r := s.run
 	link := func(up bool, state string) {
 		route.up.Store(up)
@@ -153,7 +153,7 @@ func (t *relayRoute) open(ctx context.Context, lost func(error)) error {
 	if !t.pod.Prebuilt {
 		go tunnel.Warm(ctx, s.facts.architecture, func() { s.run.console.Say("compiling the relay, once for this build of whdev") })
 	}
-	if err := t.pod.Deploy(ctx, tunnel.Owner{Tag: s.tag, Meta: s.registration.Meta()}, s.facts.catalog.HasGroup("security.openshift.io")); err != nil {
+	if err := t.pod.Deploy(ctx, tunnel.Owner{Generation: s.generation, Meta: s.registration.Meta()}, s.facts.discovery.HasGroup("security.openshift.io")); err != nil {
 		return err
 	}
 	slow := time.AfterFunc(10*time.Second, func() { s.run.console.Say("waiting for the relay pod: %s", t.pod.Waiting(ctx)) })
@@ -182,7 +182,21 @@ func (t *relayRoute) configure(ctx context.Context, config wire.Config) error {
 	return t.client.Configure(ctx, config)
 }
 
-func (t *relayRoute) unreachable(failure string) string { return t.pod.Unreachable(failure) }
+// unreachable explains why the API server's call, which failed with the given
+// text, does not get to the relay.
+func (t *relayRoute) unreachable(failure string) string {
+	has := func(text string) bool { return strings.Contains(failure, text) }
+	switch {
+	case has("Address is not allowed"):
+		return "the control plane has no route to pod addresses, as on EKS with an overlay network; use --relay-host-network"
+	case has("Service Unavailable"), has("Gateway Timeout"), has("proxyconnect"), has("x509"):
+		return "the API server seems to send webhook calls through a proxy; add .svc to its NO_PROXY"
+	case has("no endpoints"), has("connection refused"):
+		return "the Service has no route to the pod; check that kube-proxy and the EndpointSlice controller are running"
+	}
+	return fmt.Sprintf("a firewall or NetworkPolicy probably keeps the control plane from the pod's port %d; "+
+		"choose an open port with --relay-port, or use --relay-host-network", t.pod.ListenPort())
+}
 
 func (t *relayRoute) linked() bool { return t.up.Load() }
 

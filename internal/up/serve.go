@@ -8,13 +8,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/inspector"
-	"github.com/whdev/whdev/internal/manifests"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/undo"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/registration/undo"
+	"github.com/whdev/whdev/internal/ui/inspector"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -32,7 +32,7 @@ const maxApplies, applyPeriod = 3, time.Minute
 func (r *run) serve(ctx context.Context) error {
 	var lostAt time.Time
 	for n, pause := 1, time.Duration(0); ; n++ {
-		s := &session{run: r, client: r.client.Load(), tag: runs.Tag(r.id, n)}
+		s := &session{run: r, client: r.client.Load(), generation: names.Generation(r.id, n)}
 		wasReady, cause := r.inhabit(ctx, s, lostAt)
 		if wasReady {
 			lostAt, pause = time.Now(), 0
@@ -86,10 +86,10 @@ func (r *run) reconnect(ctx context.Context, pause *time.Duration, lostAt time.T
 		case err == nil:
 			r.client.Store(client)
 			r.pin.Kubeconfig = client.Kubeconfig
-			r.guard.Registrations(r.pin, r.tags)
+			r.guard.Registrations(r.pin, r.generations)
 			r.renewKubeconfig()
 			return nil
-		case errors.Is(err, cluster.ErrClusterReplaced):
+		case errors.Is(err, kube.ErrClusterReplaced):
 			return fmt.Errorf("%w; the run ends, and has changed nothing in that one. If its own cluster still exists, run whdev down there", err)
 		case time.Since(lostAt) > maxOutage:
 			return err
@@ -104,7 +104,7 @@ func (r *run) leave(s *session, cause error, interrupted bool) error {
 	if interrupted {
 		cause = nil
 	}
-	slow := time.AfterFunc(2*time.Second, func() { r.console.Say("cleaning up; Ctrl-C again leaves that to the guard and the relay") })
+	slow := time.AfterFunc(2*time.Second, func() { r.console.Say("cleaning up; Ctrl-C again leaves that to the watchdog and the relay") })
 	defer slow.Stop()
 	err := s.close(15 * time.Second)
 	if err == nil {
@@ -115,7 +115,7 @@ func (r *run) leave(s *session, cause error, interrupted bool) error {
 	}
 	if s.registration != nil {
 		r.console.Step("cleaned up", "the webhooks are removed", time.Since(start))
-		for _, c := range s.wanted.Conversions {
+		for _, c := range s.desired.Conversions {
 			if len(c.Serve) > 0 {
 				r.console.Say("%s and its objects stay; %s. If kubectl asks for another, `kubectl api-resources` refreshes its cache",
 					c.CRD, registration.ServesOnlyStorage)
@@ -125,24 +125,24 @@ func (r *run) leave(s *session, cause error, interrupted bool) error {
 	return cause
 }
 
-// setTags tells the guard which registrations may be in the cluster.
-func (r *run) setTags(tags []string) {
-	r.tags = tags
-	r.guard.Registrations(r.pin, tags)
+// setGenerations tells the watchdog which registrations may be in the cluster.
+func (r *run) setGenerations(generations []string) {
+	r.generations = generations
+	r.guard.Registrations(r.pin, generations)
 }
 
-func (r *run) forgetTag(tag string) {
-	r.setTags(slices.DeleteFunc(slices.Clone(r.tags), func(other string) bool { return other == tag }))
+func (r *run) forgetGeneration(generation string) {
+	r.setGenerations(slices.DeleteFunc(slices.Clone(r.generations), func(other string) bool { return other == generation }))
 }
 
 // removeEarlier is a last try at what earlier sessions could not remove.
 func (r *run) removeEarlier() (all error) {
 	ctx, cancel := context.WithTimeout(r.life, 3*time.Second)
 	defer cancel()
-	for _, tag := range r.tags {
-		err := undo.Carry(ctx, r.client.Load().API, tag, undo.Plan.Execute)
+	for _, generation := range r.generations {
+		err := undo.Carry(ctx, r.client.Load().API, generation, undo.Plan.Execute)
 		if err == nil {
-			r.forgetTag(tag)
+			r.forgetGeneration(generation)
 		}
 		all = errors.Join(all, err)
 	}
@@ -180,9 +180,9 @@ func (r *run) keep(parent context.Context, s *session) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-edits:
-			err = s.registration.Tend(ctx)
+			err = s.registration.Reconcile(ctx)
 		case <-tend:
-			err = s.registration.Tend(ctx)
+			err = s.registration.Reconcile(ctx)
 		case <-renew:
 			if r.renew(); s.pair.Due(time.Now()) {
 				err = s.configure(ctx, func(*wire.Config) {})
@@ -198,7 +198,7 @@ func (r *run) keep(parent context.Context, s *session) error {
 	}
 }
 
-// concernsInput leaves out the other files of a folder that was given with -f.
+// concernsInput leaves out the other files of a directory that was given with -f.
 func (r *run) concernsInput(saved []string) bool {
 	return slices.ContainsFunc(saved, func(path string) bool {
 		return manifests.IsManifestName(path) || slices.ContainsFunc(r.input.Files, func(file string) bool { return filepath.Base(file) == filepath.Base(path) })
@@ -208,7 +208,7 @@ func (r *run) concernsInput(saved []string) bool {
 // reapply registers the saved input. A broken edit keeps the last good one.
 func (r *run) reapply(ctx context.Context, s *session) error {
 	start := time.Now()
-	next, input, wanted, err := r.reconsider(ctx, s)
+	next, input, desired, err := r.reconsider(ctx, s)
 	if err != nil {
 		if ctx.Err() == nil {
 			r.console.Warn("the saved change is not applied, and the last good registration stays: %v", err)
@@ -216,22 +216,22 @@ func (r *run) reapply(ctx context.Context, s *session) error {
 		return nil
 	}
 	r.Registered, r.input = next, input
-	if !s.registration.CanBecome(wanted) {
+	if !s.registration.CanBecome(desired) {
 		return errors.New("what is intercepted has changed")
 	}
-	if err := s.registration.Update(ctx, wanted); err != nil {
+	if err := s.registration.Update(ctx, desired); err != nil {
 		return err
 	}
-	s.wanted = wanted
+	s.desired = desired
 	r.describe(s)
-	r.console.Say("the registration is updated and proven again, in %s: %s", words.Duration(time.Since(start)), summary(wanted))
+	r.console.Say("the registration is updated and proven again, in %s: %s", words.Duration(time.Since(start)), summary(desired))
 	return nil
 }
 
-func (r *run) reconsider(ctx context.Context, s *session) (next Registered, input *manifests.Input, wanted registration.Wanted, err error) {
+func (r *run) reconsider(ctx context.Context, s *session) (next Registered, input *manifests.Input, desired registration.Desired, err error) {
 	options, err := r.env.Reread()
 	if err != nil {
-		return next, nil, wanted, err
+		return next, nil, desired, err
 	}
 	if r.Sandbox {
 		options.Cluster = r.Cluster
@@ -242,11 +242,11 @@ func (r *run) reconsider(ctx context.Context, s *session) (next Registered, inpu
 	next = options.Registered
 	input, err = r.load(next)
 	if r.watchFiles(input); err != nil {
-		return next, nil, wanted, err
+		return next, nil, desired, err
 	}
 	facts, err := r.preflight(ctx, s.client, next, input)
 	if err == nil {
-		wanted, err = (&decision{Registered: next, facts: facts, run: r, client: s.client, input: input, tag: s.tag}).make(ctx)
+		desired, err = (&decision{Registered: next, facts: facts, run: r, client: s.client, input: input, generation: s.generation}).make(ctx)
 	}
-	return next, input, wanted, err
+	return next, input, desired, err
 }

@@ -11,21 +11,21 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/whdev/whdev/certs"
-	"github.com/whdev/whdev/internal/cluster"
+	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/runs"
-	"github.com/whdev/whdev/internal/undo"
+	"github.com/whdev/whdev/internal/registration/inventory"
+	"github.com/whdev/whdev/internal/registration/undo"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
 // session is one registration of a run with its route. When it breaks, the
 // run closes it and makes another.
 type session struct {
-	run    *run
-	client *cluster.Client
-	tag    string
-	facts  facts
-	wanted registration.Wanted
+	run        *run
+	client     *kube.Client
+	generation string
+	facts      facts
+	desired    registration.Desired
 
 	route        route
 	host         string
@@ -39,7 +39,7 @@ type session struct {
 
 // step shows the steps of the first start only.
 func (s *session) step(name, result string, start time.Time) {
-	if s.tag == s.run.id {
+	if s.generation == s.run.id {
 		s.run.console.Step(name, result, time.Since(start))
 	}
 }
@@ -54,16 +54,16 @@ func (s *session) handle(request wire.Request, link time.Duration) wire.Response
 }
 
 // establish returns once the webhooks are proven. From the moment that there
-// is an anchor, lost is told when the session breaks.
+// is an owner ClusterRole, lost is told when the session breaks.
 func (s *session) establish(ctx context.Context, lost func(error)) (err error) {
 	r, start := s.run, time.Now()
 	if s.facts, err = r.preflight(ctx, s.client, r.Registered, r.input); err != nil {
 		return err
 	}
-	if err := r.sweep(ctx, s.client, &s.facts, s.tag); err != nil {
+	if err := r.sweep(ctx, s.client, &s.facts, s.generation); err != nil {
 		return err
 	}
-	if s.wanted, err = (&decision{Registered: r.Registered, facts: s.facts, run: r, client: s.client, input: r.input, tag: s.tag}).make(ctx); err != nil {
+	if s.desired, err = (&decision{Registered: r.Registered, facts: s.facts, run: r, client: s.client, input: r.input, generation: s.generation}).make(ctx); err != nil {
 		return err
 	}
 	s.step("cluster", fmt.Sprintf("context %s, as %s", s.client.Selection.Context, s.facts.user), start)
@@ -99,8 +99,8 @@ func (s *session) openRoute(ctx context.Context, lost func(error)) (err error) {
 	endpoint.Prefix, endpoint.CA = secretPrefix(), r.ca.PEM
 	s.config.Prefix = endpoint.Prefix
 	machine, _ := os.Hostname() // it is only for others to read
-	r.setTags(append(r.tags, s.tag))
-	s.registration, err = registration.Begin(ctx, s.client, s.tag, runs.Record{Machine: machine, Route: s.facts.route}, s.wanted, endpoint, registration.Router{
+	r.setGenerations(append(r.generations, s.generation))
+	s.registration, err = registration.Begin(ctx, s.client, s.generation, inventory.Record{Machine: machine, Route: s.facts.route}, s.desired, endpoint, registration.Router{
 		Hooks: r.proxy.SetHooks, Configure: s.configure,
 	})
 	if err != nil {
@@ -151,7 +151,7 @@ func (s *session) configure(ctx context.Context, change func(*wire.Config)) (err
 }
 
 // close takes the session out of the cluster, trying for as long as patience.
-func (s *session) close(patience time.Duration) (err error) {
+func (s *session) close(timeouts time.Duration) (err error) {
 	defer s.client.Close()
 	if s.route == nil {
 		return nil
@@ -160,20 +160,20 @@ func (s *session) close(patience time.Duration) (err error) {
 		s.route.close(false)
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeouts)
 	defer cancel()
 	err = undo.Retry(ctx, 200*time.Millisecond, func() error { return s.registration.Withdraw(ctx, s.route.linked()) })
 	if err == nil && s.route.linked() && !s.run.Sandbox {
-		s.traffic.drain(ctx, len(s.wanted.Intercepts)+len(s.wanted.Conversions) > 0)
+		s.traffic.drain(ctx, len(s.desired.Intercepts)+len(s.desired.Conversions) > 0)
 	}
 	s.route.close(err == nil)
 	if err == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), patience) // the calls may have used up the first
+		ctx, cancel := context.WithTimeout(context.Background(), timeouts) // the calls may have used up the first
 		defer cancel()
 		err = undo.Retry(ctx, 200*time.Millisecond, func() error { return s.registration.End(ctx) })
 	}
 	if err == nil {
-		s.run.forgetTag(s.tag)
+		s.run.forgetGeneration(s.generation)
 	}
 	return err
 }

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// A request keeps the webhooks and the converter that were in force when it
+// A request keeps the webhooks and the conversion webhook that were in force when it
 // came, so calls still arrive after the API server has seen the withdrawal.
 const (
 	// quietTime is the pause after which no such call is expected.

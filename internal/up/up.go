@@ -14,19 +14,19 @@ import (
 	"time"
 
 	"github.com/whdev/whdev/certs"
-	"github.com/whdev/whdev/internal/cluster"
-	"github.com/whdev/whdev/internal/guard"
-	"github.com/whdev/whdev/internal/inspector"
-	"github.com/whdev/whdev/internal/intervene"
-	"github.com/whdev/whdev/internal/manifests"
-	"github.com/whdev/whdev/internal/pipeline"
-	"github.com/whdev/whdev/internal/records"
-	"github.com/whdev/whdev/internal/redact"
-	"github.com/whdev/whdev/internal/reload"
-	"github.com/whdev/whdev/internal/sandbox"
-	"github.com/whdev/whdev/internal/state"
-	"github.com/whdev/whdev/internal/term"
-	"github.com/whdev/whdev/internal/words"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/calls/intervene"
+	"github.com/whdev/whdev/internal/calls/pipeline"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/calls/redact"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/reload"
+	"github.com/whdev/whdev/internal/local/sandbox"
+	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/registration/watchdog"
+	"github.com/whdev/whdev/internal/ui/inspector"
+	"github.com/whdev/whdev/internal/ui/term"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 	"github.com/whdev/whdev/proxy"
 )
 
@@ -61,17 +61,17 @@ type run struct {
 	proxy    *proxy.Proxy
 	pipeline *pipeline.Pipeline
 	controls *intervene.Controls
-	guard    *guard.Guard
-	webhook  *webhook // nil without a command
+	guard    *watchdog.Watchdog
+	webhook  *localWebhook // nil without a command
 	ui       string
 
 	// pin is the run's cluster, and tags are the registrations that may be in it.
-	pin  cluster.Pin
-	tags []string
+	pin         kube.Pin
+	generations []string
 	// applies are the times at which a CRD of the run was lately applied over.
 	applies []time.Time
 
-	client atomic.Pointer[cluster.Client]
+	client atomic.Pointer[kube.Client]
 	said   sync.Map // what is said only once
 
 	statusMu sync.Mutex
@@ -158,8 +158,8 @@ func (r *run) connect(context.Context) error {
 	if r.Sandbox {
 		return nil
 	}
-	client, err := cluster.Connect(r.Cluster)
-	if errors.Is(err, cluster.ErrNoCluster) {
+	client, err := kube.Connect(r.Cluster)
+	if errors.Is(err, kube.ErrNoCluster) {
 		return fmt.Errorf("%w, or try the webhook on a throwaway API server with --sandbox", err)
 	}
 	r.client.Store(client)
@@ -178,7 +178,7 @@ func (r *run) prepare(ctx context.Context) (err error) {
 	r.atExit(release)
 	r.atExit(startDebugLog(filepath.Join(r.dir.Run(r.id), "debug.log")))
 	go func() { _ = records.Prune(r.dir, time.Now()) }() // the next run tries again
-	if r.guard, err = guard.Start(); err != nil {
+	if r.guard, err = watchdog.Start(); err != nil {
 		return err
 	}
 	r.atExit(r.guard.Close)
@@ -212,7 +212,7 @@ func (r *run) startPipeline(context.Context) error {
 	writer := records.NewWriter(r.dir.Run(r.id), records.DefaultLimits(), func(text string) { r.console.Warn("%s", text) })
 	r.atExit(writer.Close)
 	r.pipeline = pipeline.New(r.life, pipeline.Options{
-		Run: r.id, Hide: r.hide, Target: target, Sinks: []pipeline.Sink{writer, r.console},
+		Run: r.id, Redactor: r.hide, Target: target, Sinks: []pipeline.Sink{writer, r.console},
 		Cluster: r.client.Load, Say: r.console.Say, Warn: r.console.Warn,
 	})
 	r.atExit(r.pipeline.Close)
@@ -224,7 +224,7 @@ func (r *run) startInspector(context.Context) error {
 	if r.UI == "off" {
 		return nil
 	}
-	live := &inspector.Live{Controls: r.controls, Hide: r.hide, Status: func() inspector.Status {
+	live := &inspector.Live{Controls: r.controls, Redactor: r.hide, Status: func() inspector.Status {
 		r.statusMu.Lock()
 		status := r.status
 		r.statusMu.Unlock()
@@ -279,7 +279,7 @@ func (r *run) startSandbox(ctx context.Context) error {
 		return err
 	}
 	r.atExit(stop)
-	client, err := cluster.Connect(r.Cluster)
+	client, err := kube.Connect(r.Cluster)
 	if err == nil {
 		r.client.Store(client)
 		r.console.Step("sandbox", "a throwaway API server at "+client.Config.Host, time.Since(start))
@@ -287,7 +287,7 @@ func (r *run) startSandbox(ctx context.Context) error {
 	return err
 }
 
-// certDir is absolute, since the webhook may change its working folder.
+// certDir is absolute, since the webhook may change its working directory.
 func (r *run) certDir() string {
 	dir := cmp.Or(r.CertDir, certs.DefaultDir())
 	if here, err := os.Getwd(); err == nil && !filepath.IsAbs(dir) {

@@ -6,8 +6,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/whdev/whdev/internal/inspector"
 	"github.com/whdev/whdev/internal/registration"
+	"github.com/whdev/whdev/internal/ui/inspector"
 )
 
 func TestNoChangeOfStatusIsLost(t *testing.T) {

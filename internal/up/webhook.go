@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"github.com/whdev/whdev/certs"
-	"github.com/whdev/whdev/internal/reload"
-	"github.com/whdev/whdev/internal/state"
+	"github.com/whdev/whdev/internal/local/reload"
+	"github.com/whdev/whdev/internal/local/state"
 )
 
 // webhook is the user's process, where whdev runs it.
-type webhook struct {
+type localWebhook struct {
 	*reload.Supervisor
 	saves   *reload.Watcher
 	built   chan error
@@ -51,7 +51,7 @@ func (r *run) prepareWebhook(ctx context.Context) error {
 	}
 	binaries := filepath.Join(r.dir.Run(r.id), "bin")
 	r.atExit(func() { _ = os.RemoveAll(binaries) }) // pruning takes what is left
-	w := &webhook{built: make(chan error, 1), Supervisor: reload.New(reload.Options{
+	w := &localWebhook{built: make(chan error, 1), Supervisor: reload.New(reload.Options{
 		Command: r.Command, Build: r.Build, Dir: binaries, Proxy: r.proxy, Report: reload.Redacting(r.console, r.hide),
 		Tree: r.guard.Tree, Reloaded: func() { go r.pipeline.Rerun() },
 	})}

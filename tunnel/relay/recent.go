@@ -17,7 +17,7 @@ const (
 	maxRecentReviews, maxRecentBytes = 64, 8 << 20
 )
 
-// recentObjects are those that one converter has just taken or returned.
+// recentObjects are those that one conversion webhook has just taken or returned.
 type recentObjects struct {
 	mu      sync.Mutex
 	last    time.Time

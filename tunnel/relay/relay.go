@@ -17,11 +17,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
-// Patience says how long the relay waits for the laptop.
-type Patience struct {
+// Timeouts says how long the relay waits for the laptop.
+type Timeouts struct {
 	// First is the wait for the first stream.
 	First time.Duration
 	// Closed is the wait for a new stream after one was closed.
@@ -30,24 +31,24 @@ type Patience struct {
 	Silent time.Duration
 }
 
-// DefaultPatience leaves time to clean up within 5 s of a killed whdev, and
+// DefaultTimeouts leaves time to clean up within 5 s of a killed whdev, and
 // within 20 s of a link that went silent.
-func DefaultPatience() Patience {
-	return Patience{First: 30 * time.Second, Closed: 3 * time.Second, Silent: 15 * time.Second}
+func DefaultTimeouts() Timeouts {
+	return Timeouts{First: timeouts.RelayFirstConnect, Closed: timeouts.RelayAfterClose, Silent: timeouts.RelayAfterSilence}
 }
 
 // Options configure a Relay.
 type Options struct {
 	// TokenHash is the SHA-256 of the token that the laptop must present.
 	TokenHash []byte
-	Patience  Patience
+	Timeouts  Timeouts
 	// Check must pass before the relay accepts a Config.
 	Check func() error
 }
 
 // Relay joins a Front to the laptop.
 type Relay struct {
-	Front     *Front
+	Server    *Server
 	options   Options
 	boot      string
 	upstreams upstreams
@@ -81,11 +82,11 @@ type call struct {
 func New(options Options) *Relay {
 	r := &Relay{
 		options: options, boot: rand.Text(), pending: map[uint64]*call{},
-		deadline: time.Now().Add(options.Patience.First),
+		deadline: time.Now().Add(options.Timeouts.First),
 		ended:    make(chan struct{}), released: make(chan struct{}),
 	}
-	r.Front = NewFront(r.handle)
-	r.Front.Lost = func(cause error) { r.end(Ending{Reason: cause.Error()}) }
+	r.Server = NewServer(r.handle)
+	r.Server.Lost = func(cause error) { r.end(Ending{Reason: cause.Error()}) }
 	return r
 }
 
@@ -115,7 +116,7 @@ func (r *Relay) abandoned() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.link != nil {
-		return r.link.Silence() > r.options.Patience.Silent
+		return r.link.Silence() > r.options.Timeouts.Silent
 	}
 	return time.Now().After(r.deadline)
 }
@@ -236,7 +237,7 @@ func (r *Relay) detach(link *wire.Link) {
 	defer r.mu.Unlock()
 	if r.link == link {
 		r.link = nil
-		r.deadline = time.Now().Add(min(r.options.Patience.Closed, r.options.Patience.Silent-link.Silence()))
+		r.deadline = time.Now().Add(min(r.options.Timeouts.Closed, r.options.Timeouts.Silent-link.Silence()))
 	}
 }
 
@@ -294,5 +295,5 @@ func (r *Relay) configure(payload []byte) error {
 	if err := r.upstreams.set(config.Upstreams); err != nil {
 		return err
 	}
-	return r.Front.Configure(config)
+	return r.Server.Configure(config)
 }

@@ -15,13 +15,13 @@ import (
 )
 
 // split divides the objects of a ConversionReview by their namespaces, has
-// each part converted by its own converter, and joins the answers in order.
+// each part converted by its own conversion webhook, and joins the answers in order.
 type split struct {
 	wire.Split
 	converter *upstream
-	// wasReached says that the converter completed a handshake at the start.
+	// wasReached says that the conversion webhook completed a handshake at the start.
 	wasReached bool
-	// lost is told when the run has cut others off from a converter that worked.
+	// lost is told when the run has cut others off from a conversion webhook that worked.
 	lost         func(error)
 	ours, others recentObjects
 }
@@ -64,14 +64,14 @@ func (f fields) withObjects(part, key string, objects []json.RawMessage) []byte 
 
 func newSplit(spec wire.Split, lost func(error)) (*split, error) {
 	s := &split{Split: spec, lost: lost}
-	if spec.Converter == nil {
+	if spec.ConversionClientConfig == nil {
 		return s, nil
 	}
 	var err error
-	if s.converter, err = newUpstream(*spec.Converter); err != nil || spec.Health == wire.Broken {
+	if s.converter, err = newUpstream(*spec.ConversionClientConfig); err != nil || spec.Health == wire.Broken {
 		return s, err
 	}
-	// A converter without pods refuses connections, where a NetworkPolicy drops them.
+	// A conversion webhook without pods refuses connections, where a NetworkPolicy drops them.
 	err = s.converter.check()
 	s.wasReached = err == nil
 	var network net.Error
@@ -170,7 +170,7 @@ func relabel(request wire.Request) wire.Response {
 	return wire.Response{Status: http.StatusOK, ContentType: "application/json", Body: body}
 }
 
-// answer is a converter's response to some of a review's objects.
+// answer is a conversion webhook's response to some of a review's objects.
 type answer struct {
 	wire.Response
 	sent int

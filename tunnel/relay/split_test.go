@@ -34,7 +34,7 @@ func converter(name string) handler {
 	}
 }
 
-// convertedBy lists namespace=converter for each object, or else gives the body.
+// convertedBy lists namespace=conversion webhook for each object, or else gives the body.
 func convertedBy(t *testing.T, response wire.Response) string {
 	t.Helper()
 	var all []string
@@ -75,7 +75,7 @@ func TestEachObjectMeetsItsOwnConverter(t *testing.T) {
 	_, installed := installedConverter(t)
 	for want, spec := range map[string]wire.Split{
 		"a=none mine=laptop b=none mine=laptop":                                      {},
-		"a=installed mine=laptop b=installed mine=laptop":                            {Converter: installed, Health: wire.Working},
+		"a=installed mine=laptop b=installed mine=laptop":                            {ConversionClientConfig: installed, Health: wire.Working},
 		"whdev: the object is outside the run's namespaces, and the Service is gone": {Unavailable: "the Service is gone"},
 	} {
 		if got := convertedBy(t, mustSplit(t, spec).serve(t.Context(), reviewOf("a", "mine", "b", "mine"), converter("laptop"))); got != want {
@@ -148,7 +148,7 @@ func TestAFaultyPartFailsTheWhole(t *testing.T) {
 func TestAWorkingConverterMustStayWithinReach(t *testing.T) {
 	server, installed := installedConverter(t)
 	var lost error
-	s, err := newSplit(wire.Split{Converter: installed, Health: wire.Unknown}, func(cause error) { lost = cause })
+	s, err := newSplit(wire.Split{ConversionClientConfig: installed, Health: wire.Unknown}, func(cause error) { lost = cause })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -160,7 +160,7 @@ func TestAWorkingConverterMustStayWithinReach(t *testing.T) {
 	}
 	server.Close()
 	for health, refused := range map[wire.Health]bool{wire.Working: true, wire.Unknown: false, wire.Broken: false} {
-		if _, err := newSplit(wire.Split{Converter: installed, Health: health}, nil); (err != nil) != refused {
+		if _, err := newSplit(wire.Split{ConversionClientConfig: installed, Health: health}, nil); (err != nil) != refused {
 			t.Errorf("with health %d, a closed port gives %v", health, err)
 		}
 	}
@@ -176,8 +176,8 @@ func TestAnUnchangedSplitKeepsWhatItHasSeen(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, installed := installedConverter(t)
-	config := wire.Config{CertPEM: pair.CertPEM, KeyPEM: pair.KeyPEM, Splits: map[string]wire.Split{"/a": {Converter: installed}}}
-	front := NewFront(nil)
+	config := wire.Config{CertPEM: pair.CertPEM, KeyPEM: pair.KeyPEM, Splits: map[string]wire.Split{"/a": {ConversionClientConfig: installed}}}
+	front := NewServer(nil)
 	var got []string
 	for _, namespace := range []string{"other", ""} {
 		if err := front.Configure(config); err != nil {

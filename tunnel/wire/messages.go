@@ -33,17 +33,17 @@ type Config struct {
 type Split struct {
 	// Namespaces are those whose objects go to the laptop.
 	Namespaces []string
-	// Converter takes the other objects, and Health is how it was before the run.
-	Converter *Upstream
-	Health    Health
+	// ConversionClientConfig takes the other objects, and Health is how it was before the run.
+	ConversionClientConfig *Upstream
+	Health                 Health
 	// Unavailable says why nothing converts the other objects.
 	Unavailable string
 }
 
-// Health is whether the API server's own calls to a converter succeed.
+// Health is whether the API server's own calls to a conversion webhook succeed.
 type Health int
 
-// A converter that is Working must be within the relay's reach.
+// A conversion webhook that is Working must be within the relay's reach.
 const (
 	Unknown Health = iota
 	Working

@@ -1,0 +1,31 @@
+// Package parallel runs a bounded number of things at once. It imports only the
+// standard library, because the relay uses it.
+package parallel
+
+import (
+	"errors"
+	"sync"
+)
+
+// writeLimit is how many writes whdev sends to an API server at once.
+const writeLimit = 16
+
+// Each calls do for every item, a few at a time. See EachUpTo.
+func Each[T any](items []T, do func(T) error) error { return EachUpTo(writeLimit, items, do) }
+
+// EachUpTo calls do for every item, at most limit at a time. A failure does not stop the
+// others. It returns all errors, in the order of the items.
+func EachUpTo[T any](limit int, items []T, do func(T) error) error {
+	errs := make([]error, len(items))
+	slots := make(chan struct{}, limit)
+	var all sync.WaitGroup
+	for i, item := range items {
+		slots <- struct{}{}
+		all.Go(func() {
+			errs[i] = do(item)
+			<-slots
+		})
+	}
+	all.Wait()
+	return errors.Join(errs...)
+}

@@ -1,0 +1,163 @@
+package intervene
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/base/panics"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/calls/redact"
+	"github.com/whdev/whdev/internal/diagnose/analyze"
+	"github.com/whdev/whdev/internal/webhook"
+	"github.com/whdev/whdev/proxy"
+)
+
+// maxHeld is how many answers wait at once. Further ones pass.
+const maxHeld = 16
+
+// Rule says what to do to which admission calls. Conversions are left alone,
+// since one that fails also fails everyone's lists and watches.
+type Rule struct {
+	Fault Fault
+	Hold  bool
+	// Match limits the rule to calls whose webhook, operation or object has
+	// each of its words.
+	Match string
+}
+
+// Controls hold the rule in force, and the answers that wait.
+type Controls struct {
+	hide *redact.Redactor
+	rule atomic.Pointer[Rule]
+
+	mu     sync.Mutex
+	held   map[int]*Held
+	lastID int
+}
+
+// Held is an answer that waits for the user.
+type Held struct {
+	ID       int           `json:"id"`
+	Deadline time.Time     `json:"deadline"`
+	Call     *records.Call `json:"call"`
+	edited   chan *Edit
+}
+
+// Edit is an answer as the user writes it.
+type Edit struct {
+	Allowed bool            `json:"allowed"`
+	Message string          `json:"message"`
+	Patch   json.RawMessage `json:"patch"`
+}
+
+// New returns controls that change nothing.
+func New(hide *redact.Redactor) *Controls {
+	c := &Controls{hide: hide, held: map[int]*Held{}}
+	c.Set(Rule{})
+	return c
+}
+
+// Set replaces the rule.
+func (c *Controls) Set(rule Rule) { c.rule.Store(&rule) }
+
+// Rule is the one in force.
+func (c *Controls) Rule() Rule { return *c.rule.Load() }
+
+// Intervene is the proxy's stage of that name.
+func (c *Controls) Intervene(ex *proxy.Exchange, deadline time.Time, forward func()) {
+	rule := c.rule.Load()
+	if rule.Fault == (Fault{}) && !rule.Hold || ex.Hook.Type == proxy.Conversion || !rule.matches(ex) {
+		forward()
+		return
+	}
+	rule.Fault.apply(ex, deadline, forward)
+	if rule.Hold {
+		c.hold(ex, deadline)
+	}
+}
+
+func (r *Rule) matches(ex *proxy.Exchange) bool {
+	review, err := webhook.ParseReview(ex.Request.Body)
+	if err != nil {
+		return false
+	}
+	text := strings.ToLower(strings.Join([]string{ex.Hook.Name, review.Operation, review.ObjectKind.Kind, review.Namespace + "/" + review.Name}, " "))
+	return !slices.ContainsFunc(strings.Fields(strings.ToLower(r.Match)), func(word string) bool { return !strings.Contains(text, word) })
+}
+
+// hold lets the webhook's own answer go at the deadline.
+func (c *Controls) hold(ex *proxy.Exchange, deadline time.Time) {
+	start := time.Now()
+	held := &Held{Deadline: deadline, edited: make(chan *Edit, 1)}
+	if panics.Catch(func() { held.Call = records.New("", ex, analyze.NewAnalyzer().Analyze(ex), c.hide) }) != nil {
+		return // the pipeline meets the same fault, and reports it
+	}
+	c.mu.Lock()
+	c.lastID++
+	held.ID = c.lastID
+	if len(c.held) >= maxHeld {
+		c.mu.Unlock()
+		return
+	}
+	c.held[held.ID] = held
+	c.mu.Unlock()
+	var edit *Edit
+	select {
+	case edit = <-held.edited:
+	case <-time.After(time.Until(deadline)):
+		if c.take(held.ID) == nil { // the user was just in time
+			edit = <-held.edited
+		}
+	}
+	ex.Held += time.Since(start)
+	if edit == nil {
+		return
+	}
+	response := admissionv1.AdmissionResponse{Allowed: edit.Allowed}
+	if !edit.Allowed {
+		response.Result = &metav1.Status{Code: http.StatusForbidden, Message: edit.Message}
+	} else if !jsondoc.IsZero(jsondoc.Parse(edit.Patch)) {
+		response.Patch, response.PatchType = edit.Patch, new(admissionv1.PatchTypeJSONPatch)
+	}
+	ex.Response, ex.Failure, ex.Altered = answer(ex, response), nil, "the answer was edited in the inspector"
+}
+
+func (c *Controls) take(id int) *Held {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer delete(c.held, id)
+	return c.held[id]
+}
+
+// Waiting lists the held answers, oldest first.
+func (c *Controls) Waiting() []*Held {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.SortedFunc(maps.Values(c.held), func(a, b *Held) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+// Release sends a held answer, as it is if edit is nil.
+func (c *Controls) Release(id int, edit *Edit) error {
+	if edit != nil && edit.Allowed && bytes.Contains(edit.Patch, []byte(redact.Marker)) {
+		return errors.New("the patch has placeholders for Secret values, which must not be stored; replace them, or release the answer unchanged")
+	}
+	held := c.take(id)
+	if held == nil {
+		return errors.New("the call's deadline has passed, and the webhook's own answer went; raise the timeout with --timeout")
+	}
+	held.edited <- edit
+	return nil
+}

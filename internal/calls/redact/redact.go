@@ -1,0 +1,198 @@
+// Package redact keeps the values of Secrets out of everything that whdev
+// prints and stores. It does so in two ways. What a call about a Secret holds is
+// shown only where whdev knows what it is, and is withheld otherwise. And all
+// text is searched for parts of the values that were lately seen, however encoded.
+package redact
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"slices"
+	"sort"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"unicode/utf8"
+
+	"github.com/whdev/whdev/internal/base/jsondoc"
+)
+
+const (
+	// Marker starts every placeholder.
+	Marker = "[redacted"
+	// Withheld stands for an echo, and for what whdev could not parse.
+	Withheld = Marker + "]"
+
+	// maxUnread bounds the bodies that wait to be learnt from.
+	maxUnread = 32 << 20
+)
+
+var isPlaceholder = regexp.MustCompile(`^\[redacted( [0-9a-f]{6})?\]$`).MatchString
+
+// Redactor hides Secrets. A nil Redactor hides nothing. It may be used concurrently.
+type Redactor struct {
+	key       []byte
+	output    heldOutput
+	sawSecret atomic.Bool
+
+	// unread are requests and answers whose values are not yet in the index.
+	// Reading them is left to whoever needs it, so that no call waits for it.
+	unreadMu    sync.Mutex
+	unread      []func() []string
+	unreadBytes int
+
+	mu sync.Mutex
+	// indexes are the current one and the one before it, if a value has been seen.
+	indexes []*index
+}
+
+// New returns a Redactor that has seen no Secret.
+func New() *Redactor { return &Redactor{key: []byte(rand.Text())} }
+
+// placeholder differs between values, so that a diff shows what changed. It is
+// keyed, so that it cannot be used to check a guess.
+func (r *Redactor) placeholder(value string) string {
+	mac := hmac.New(sha256.New, r.key)
+	mac.Write([]byte(value))
+	return fmt.Sprintf("%s %.3x]", Marker, mac.Sum(nil))
+}
+
+// HoldsSecret is a quick test that is true of every review with a Secret in it.
+func HoldsSecret(data []byte) bool { return bytes.Contains(data, []byte(`"Secret"`)) }
+
+// Learn notes the values of the Secrets in a review, so that Text finds them.
+// It must see a request before the webhook can echo it.
+func (r *Redactor) Learn(review []byte) {
+	if r != nil && HoldsSecret(review) {
+		r.sawSecret.Store(true)
+		r.learnLater(len(review), func() []string { return valuesIn(jsondoc.Parse(review)) })
+	}
+}
+
+// LearnAnswer notes the values that a webhook's answer would put in a Secret.
+func (r *Redactor) LearnAnswer(body []byte) {
+	if r != nil && len(body) > 0 {
+		r.learnLater(len(body), func() []string { return valuesInAnswer(body) })
+	}
+}
+
+func (r *Redactor) learnLater(size int, values func() []string) {
+	r.unreadMu.Lock()
+	r.unread, r.unreadBytes = append(r.unread, values), r.unreadBytes+size
+	tooMany := r.unreadBytes > maxUnread
+	r.unreadMu.Unlock()
+	if tooMany {
+		r.knowsAny()
+	}
+}
+
+// catchUp is called under mu.
+func (r *Redactor) catchUp() {
+	r.unreadMu.Lock()
+	unread := r.unread
+	r.unread, r.unreadBytes = nil, 0
+	r.unreadMu.Unlock()
+	for _, read := range unread {
+		values := slices.DeleteFunc(read(), isPlaceholder)
+		if len(values) > 0 && (len(r.indexes) == 0 || r.indexes[0].isFull()) {
+			r.indexes = append([]*index{newIndex()}, r.indexes[:min(len(r.indexes), 1)]...)
+		}
+		for _, value := range slices.Compact(slices.Sorted(slices.Values(values))) {
+			r.indexes[0].add(value)
+		}
+	}
+}
+
+func (r *Redactor) knowsAny() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.catchUp()
+	return len(r.indexes) > 0
+}
+
+// echoes returns the parts of text that hold at least that many bytes of a value in a row.
+func (r *Redactor) echoes(text []byte, length int) []span {
+	return r.echoesOver(text, threshold{length: length})
+}
+
+func (r *Redactor) echoesOver(text []byte, least threshold) []span {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.catchUp(); len(r.indexes) == 0 {
+		return nil
+	}
+	return search(text, func(data []byte) (found []span) {
+		for _, x := range r.indexes {
+			found = append(found, x.find(data, least)...)
+		}
+		return found
+	}, 0)
+}
+
+// Text replaces the lately seen values in free text, and the parts of them.
+func (r *Redactor) Text(text string) string { return r.hideEchoes(text, minEcho) }
+
+func (r *Redactor) hideEchoes(text string, least int) string {
+	if r == nil || len(text) < least || isPlaceholder(text) {
+		return text
+	}
+	return replace(text, r.echoes([]byte(text), least))
+}
+
+// replace puts one Withheld for each group of parts that touch.
+func replace(text string, parts []span) string {
+	if len(parts) == 0 {
+		return text
+	}
+	slices.SortFunc(parts, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	var out strings.Builder
+	copied := 0
+	for i, part := range parts {
+		part = wholeCharacters(text, part)
+		if part.start > copied || i == 0 {
+			out.WriteString(text[copied:part.start] + Withheld)
+		}
+		copied = max(copied, part.end)
+	}
+	return out.String() + text[copied:]
+}
+
+func wholeCharacters(text string, part span) span {
+	for n := 1; n < utf8.UTFMax && part.start > 0 && !utf8.RuneStart(text[part.start]); n++ {
+		part.start--
+	}
+	for n := 1; n < utf8.UTFMax && part.end < len(text) && !utf8.RuneStart(text[part.end]); n++ {
+		part.end++
+	}
+	return part
+}
+
+// Lines is Text for each line. It also finds a value that spans several.
+func (r *Redactor) Lines(lines []string) []string {
+	hidden := append([]string{}, lines...)
+	if r == nil || len(lines) == 0 || !r.knowsAny() {
+		return hidden
+	}
+	starts := make([]int, len(lines))
+	for i := range lines[1:] {
+		starts[i+1] = starts[i] + len(lines[i]) + 1
+	}
+	parts := make([][]span, len(lines))
+	for _, echo := range r.echoes([]byte(strings.Join(lines, "\n")), minEcho) {
+		first := sort.SearchInts(starts, echo.start+1) - 1
+		for i := first; i < len(lines) && starts[i] < echo.end; i++ {
+			if part := (span{max(echo.start-starts[i], 0), min(echo.end-starts[i], len(lines[i]))}); part.start < part.end {
+				parts[i] = append(parts[i], part)
+			}
+		}
+	}
+	for i, line := range lines {
+		hidden[i] = replace(line, parts[i])
+	}
+	return hidden
+}

@@ -1,0 +1,164 @@
+package analyze
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apiextensionsv1beta1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1beta1"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/webhook"
+)
+
+// judgeConversion makes the API server's checks, in its order.
+func (c *call) judgeConversion() {
+	response, ok := c.conversionResponse()
+	if !ok {
+		return
+	}
+	bad := func(format string, args ...any) findings.Finding {
+		return findings.New(findings.Error, findings.ConversionBadResponse, format, args...)
+	}
+	switch sent := c.Review.Objects; {
+	case response == nil:
+		c.fail(bad(`the answer has no "response"`).Try("answer with response.uid, result and convertedObjects"))
+	case !c.isBeta() && string(response.UID) != c.Review.UID:
+		c.fail(c.wrongUID(jsondoc.Parse(c.Response.Body)))
+	case recoveredPanic.MatchString(response.Result.Message):
+		c.Message = response.Result.Message
+		c.fail(withTrace(c.Exchange, findings.New(findings.Error, findings.HandlerPanic, "the conversion webhook panicked and its framework recovered")))
+	case response.Result.Status != metav1.StatusSuccess && response.Result.Message != "":
+		c.Message = response.Result.Message
+		c.fail(findings.New(findings.Error, findings.ConversionFailsOnOneObject, "the conversion webhook refused %s: %s", c.describeObjects(), c.Message).
+			Try("convert every object that can be stored: one failure fails each list and watch that includes it"))
+	case response.Result.Status != metav1.StatusSuccess:
+		c.fail(bad("result.status is %q", response.Result.Status).Try(`set "result": {"status": "Success"}`))
+	case len(response.ConvertedObjects) != len(sent):
+		c.fail(bad("%s came back for %d sent", words.Count(len(response.ConvertedObjects), "object"), len(sent)).Try("return each object, in the order sent"))
+	default:
+		c.Verdict, c.Outcome = Converted, Accept
+		for i, converted := range response.ConvertedObjects {
+			c.ConvertedObjects = append(c.ConvertedObjects, converted.Raw)
+			if c.Verdict == Converted {
+				c.judgeConverted(sent[i], converted.Raw)
+			}
+		}
+	}
+}
+
+func (c *call) conversionResponse() (*apiextensionsv1.ConversionResponse, bool) {
+	if c.isBeta() {
+		var reply apiextensionsv1beta1.ConversionReview
+		ok := c.decodeReply(&reply)
+		return (*apiextensionsv1.ConversionResponse)(reply.Response), ok
+	}
+	var reply apiextensionsv1.ConversionReview
+	if !c.decodeReply(&reply) {
+		return nil, false
+	}
+	if reply.GroupVersionKind() != apiextensionsv1.SchemeGroupVersion.WithKind("ConversionReview") {
+		c.fail(c.wrongTypeMeta(jsondoc.Parse(c.Response.Body)))
+		return nil, false
+	}
+	return reply.Response, true
+}
+
+func (c *call) describeObjects() string {
+	if len(c.Review.Objects) == 1 {
+		return webhook.HeadOf(c.Review.Objects[0]).String()
+	}
+	return "a list of " + words.Count(len(c.Review.Objects), "object")
+}
+
+func (c *call) judgeConverted(sent, converted json.RawMessage) {
+	was, is := jsondoc.Parse(sent), jsondoc.Parse(converted)
+	bad := func(fix, format string, args ...any) {
+		c.fail(findings.New(findings.Error, findings.ConversionBadResponse, "%s came back %s", webhook.HeadOf(sent), fmt.Sprintf(format, args...)).Try("%s", fix))
+	}
+	if version := jsondoc.Get[string](is, "apiVersion"); version != c.Review.DesiredAPIVersion {
+		bad("set apiVersion to request.desiredAPIVersion", "with apiVersion %q, not %q", version, c.Review.DesiredAPIVersion)
+		return
+	}
+	for _, path := range []jsondoc.Path{{"kind"}, {"metadata", "name"}, {"metadata", "namespace"}, {"metadata", "uid"}} {
+		if want, got := jsondoc.Get[string](was, path...), jsondoc.Get[string](is, path...); want != got {
+			bad("copy kind and metadata from the source, and keep the objects in order", "with %s %q, not %q", path, got, want)
+			return
+		}
+	}
+	for _, key := range []string{"labels", "annotations"} {
+		before, _ := jsondoc.Lookup(was, "metadata", key)
+		after, _ := jsondoc.Lookup(is, "metadata", key)
+		if problem := invalidStringMap(key, after); problem != nil && !reflect.DeepEqual(before, after) {
+			bad("keep labels and annotations valid maps of strings", "with invalid metadata: %v", problem)
+			return
+		}
+	}
+	// A conversion webhook may consume annotations, where it keeps fields, but not labels.
+	if labels := jsondoc.Get[jsondoc.Object](was, "metadata", "labels"); len(labels) > 0 && jsondoc.Get[jsondoc.Object](is, "metadata", "labels") == nil {
+		c.add(findings.New(findings.Warning, findings.ConversionLossy, "%s came back without its labels, which deletes them", webhook.HeadOf(sent)).Try("copy the whole of metadata"))
+	}
+}
+
+func invalidStringMap(key string, value jsondoc.Value) error {
+	var entries map[string]string
+	if json.Unmarshal(jsondoc.Encode(value), &entries) != nil {
+		return fmt.Errorf("metadata.%s is not a map of strings", key)
+	}
+	if key == "labels" {
+		return metavalidation.ValidateLabels(entries, field.NewPath("metadata", key)).ToAggregate()
+	}
+	return apivalidation.ValidateAnnotations(entries, field.NewPath("metadata", key)).ToAggregate()
+}
+
+// explainConversion looks at the objects of a conversion that failed.
+func (c *call) explainConversion() {
+	if len(c.Review.Objects) == 0 {
+		return
+	}
+	head := webhook.HeadOf(c.Review.Objects[0])
+	direction := head.Kind + " " + head.APIVersion + " " + c.Review.DesiredAPIVersion
+	c.mu.Lock()
+	othersConvert := c.converts[direction]
+	if c.Verdict == Converted {
+		c.converts[direction] = true
+	}
+	c.mu.Unlock()
+	if c.Verdict == Converted {
+		return
+	}
+	crashed := findings.Has(c.Findings, findings.HandlerPanic) || findings.Has(c.Findings, findings.ProcessDied) || c.Response.Status >= 500
+	if head.Metadata.Name == "" && head.Metadata.GenerateName == "" && (crashed || c.Failure == nil) {
+		c.add(findings.New(findings.Advice, findings.ConversionSSANoMetadata, "the API server sent a partial object without a name, as it does for server-side apply; the stored object is not at fault").
+			Try("convert whatever fields are there, and expect no metadata"))
+	} else if crashed && othersConvert && len(c.Review.Objects) == 1 {
+		c.add(FailsAlone(c.Review.Objects[0]))
+	}
+}
+
+// FailsAlone is the finding for the one object that a conversion webhook fails on.
+func FailsAlone(object json.RawMessage) findings.Finding {
+	return findings.New(findings.Error, findings.ConversionFailsOnOneObject, "the conversion webhook fails on %s, and converts others", webhook.HeadOf(object)).
+		Try("look for an optional field that this object lacks: it fails every list and watch that includes it")
+}
+
+// JudgeRoundTrip compares an object with what came back from another version.
+func JudgeRoundTrip(original, returned json.RawMessage, through string) (findings.Finding, bool) {
+	was, is := withoutMetadata(jsondoc.Parse(original)), withoutMetadata(jsondoc.Parse(returned))
+	var paths []string
+	for _, change := range jsondoc.Lost(nil, was, is) {
+		paths = append(paths, change.Path.String())
+	}
+	if len(paths) == 0 {
+		return findings.Finding{}, false
+	}
+	return findings.New(findings.Error, findings.ConversionLossy, "a round trip through %s loses %s", through, words.List(paths)).
+		Try("give the field a place in %s, or keep it in an annotation and restore it on the way back", through), true
+}

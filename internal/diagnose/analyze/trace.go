@@ -1,0 +1,152 @@
+package analyze
+
+import (
+	"cmp"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/whdev/whdev/internal/base/words"
+)
+
+// Trace is the gist of a stack trace.
+type Trace struct {
+	// Error is the panic or the exception.
+	Error string
+	// Location is the innermost line of the user's own code, as file:line.
+	Location string
+}
+
+func (t Trace) String() string {
+	if t.Location == "" {
+		return t.Error
+	}
+	return t.Error + ", at " + t.Location
+}
+
+var (
+	goPanic = regexp.MustCompile(`(?:http2?: panic serving \S+: |^panic: |^fatal error: |"panic": ?")([^"]*)`)
+	goFrame = regexp.MustCompile(`^\s+((?:[A-Za-z]:)?\S[^:]*\.go):(\d+)`)
+	// Library code is in the module cache, a vendor directory, or the standard
+	// library, whose functions have no dot before their first slash.
+	goLibrary = regexp.MustCompile(`@v\d|/vendor/|(^|/src/)(runtime|net|internal|reflect|sync|encoding|crypto|strings|bytes|slices|maps|sort|regexp|fmt|io|bufio|strconv|context|log|time|os)/([a-z0-9]+/)*[a-z0-9_]+\.go$`)
+
+	pythonFrame = regexp.MustCompile(`^\s*File "([^"]+)", line (\d+)`)
+	pythonError = regexp.MustCompile(`^[A-Za-z_][\w.]*(: .*)?$`)
+	pythonOther = regexp.MustCompile(`site-packages|dist-packages|[/\\][lL]ib[/\\](python[\d.]+[/\\]|http[/\\]|json[/\\]|socketserver)|^<`)
+
+	thrown    = regexp.MustCompile(`(?:^|\s)((?:[a-z][\w$]*\.)*(?:[A-Z][\w$]*)?(?:Error|Exception)(?: \[\w+\])?(?:: .*)?)$`)
+	nodeFrame = regexp.MustCompile(`^\s+at (?:.*\()?(?:file://)?([^()]+?):(\d+):\d+\)?(?: \{)?$`)
+	javaFrame = regexp.MustCompile(`^\s+at (?:\S+/)?([\w.$<>]+)\(([\w$]+\.(?:java|kt|scala)):(\d+)\)`)
+	javaOther = regexp.MustCompile(`^(java|javax|jakarta|jdk|sun|com\.sun|kotlin|scala|org\.(springframework|apache|eclipse|jboss)|io\.(quarkus|vertx|netty|fabric8|micronaut|javaoperatorsdk)|com\.(fasterxml|google))\.`)
+)
+
+// ParseTrace finds the last Go, Python, Node or Java stack trace in a
+// process's output.
+func ParseTrace(output []string) (Trace, bool) {
+	var lines []string
+	for _, line := range output {
+		lines = append(lines, unfoldJSON(line)...)
+	}
+	for start := len(lines) - 1; start >= 0; start-- {
+		for _, parse := range []func([]string) (Trace, bool){goTrace, pythonTrace, thrownTrace} {
+			if trace, ok := parse(lines[start:]); ok {
+				trace.Error = words.Cut(strings.TrimSpace(trace.Error), 200)
+				return trace, true
+			}
+		}
+	}
+	return Trace{}, false
+}
+
+// unfoldJSON opens the trace that a structured logger, such as
+// controller-runtime's, has put in one line.
+func unfoldJSON(line string) []string {
+	_, fields, _ := strings.Cut(line, "{")
+	var entry struct{ Panic, Stacktrace string }
+	if !strings.Contains(fields, `"stacktrace"`) || json.Unmarshal([]byte("{"+fields), &entry) != nil || entry.Panic == "" {
+		return []string{line}
+	}
+	return append([]string{"panic: " + entry.Panic}, strings.Split(entry.Stacktrace, "\n")...)
+}
+
+func goTrace(lines []string) (Trace, bool) {
+	head := goPanic.FindStringSubmatch(lines[0])
+	if head == nil {
+		return Trace{}, false
+	}
+	trace := Trace{Error: "panic: " + head[1]}
+	// Frames above the call of panic are the deferred functions that report it.
+	if at := slices.IndexFunc(lines, func(l string) bool { return strings.HasPrefix(l, "panic(") }); at > 0 {
+		lines = lines[at:]
+	}
+	for i := 1; i < len(lines); i++ {
+		frame := goFrame.FindStringSubmatch(lines[i])
+		if frame != nil && !isGoLibrary(lines[i-1], frame[1]) {
+			trace.Location = relative(frame[1]) + ":" + frame[2]
+			break
+		}
+	}
+	return trace, true
+}
+
+func isGoLibrary(function, file string) bool {
+	first, _, _ := strings.Cut(function, "/")
+	if own := strings.HasPrefix(function, "main.") || strings.Contains(first, ".") && strings.Contains(function, "/"); own {
+		return strings.Contains(file, "@v") || strings.Contains(file, "/vendor/")
+	}
+	return goLibrary.MatchString(file)
+}
+
+func pythonTrace(lines []string) (Trace, bool) {
+	if !strings.HasSuffix(lines[0], "Traceback (most recent call last):") {
+		return Trace{}, false
+	}
+	var trace Trace
+	for _, line := range lines[1:] {
+		if frame := pythonFrame.FindStringSubmatch(line); frame != nil && !pythonOther.MatchString(frame[1]) {
+			trace.Location = relative(frame[1]) + ":" + frame[2]
+		} else if pythonError.MatchString(line) {
+			trace.Error = line
+			break
+		}
+	}
+	trace.Error = cmp.Or(trace.Error, "an exception")
+	return trace, true
+}
+
+// thrownTrace reads Node's and Java's form: the error, then "at" lines.
+func thrownTrace(lines []string) (Trace, bool) {
+	if len(lines) < 2 || !strings.HasPrefix(strings.TrimSpace(lines[1]), "at ") {
+		return Trace{}, false
+	}
+	head := thrown.FindStringSubmatch(lines[0])
+	if head == nil {
+		return Trace{}, false
+	}
+	trace := Trace{Error: head[1]}
+	for _, line := range lines[1:] {
+		if frame := javaFrame.FindStringSubmatch(line); frame != nil && !javaOther.MatchString(frame[1]) {
+			trace.Location = frame[2] + ":" + frame[3]
+		} else if frame := nodeFrame.FindStringSubmatch(line); frame != nil && !strings.Contains(frame[1], "node:") && !strings.Contains(frame[1], "node_modules") {
+			trace.Location = relative(frame[1]) + ":" + frame[2]
+		}
+		if trace.Location != "" || !strings.HasPrefix(strings.TrimSpace(line), "at ") {
+			break
+		}
+	}
+	return trace, true
+}
+
+// relative shortens a path in the working directory.
+func relative(path string) string {
+	if dir, err := os.Getwd(); err == nil {
+		if short, err := filepath.Rel(dir, path); err == nil && filepath.IsLocal(short) {
+			return short
+		}
+	}
+	return path
+}

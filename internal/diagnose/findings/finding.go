@@ -1,0 +1,66 @@
+// Package findings is the form in which whdev explains a problem, and the list of
+// its codes. The packages analyze, followup, doctor and check produce findings.
+package findings
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Severity says how sure and how bad a finding is.
+type Severity string
+
+// The severities.
+const (
+	// Error is a fault that fails requests or loses data.
+	Error Severity = "error"
+	// Warning is very likely a fault.
+	Warning Severity = "warning"
+	// Advice can also be true of a healthy webhook.
+	Advice Severity = "advice"
+)
+
+// Finding is one explained problem.
+type Finding struct {
+	Code     Code     `json:"code"`
+	Severity Severity `json:"severity"`
+	// Subject is what the finding is about, where that is not a call.
+	Subject string `json:"subject,omitempty"`
+	Message string `json:"message"`
+	// Cause is the reason behind Message, where the two are apart.
+	Cause string `json:"cause,omitempty"`
+	Fix   string `json:"fix"`
+}
+
+// New returns a finding without a fix.
+func New(severity Severity, code Code, format string, args ...any) Finding {
+	return Finding{Code: code, Severity: severity, Message: fmt.Sprintf(format, args...)}
+}
+
+// Because adds the cause.
+func (f Finding) Because(format string, args ...any) Finding {
+	f.Cause = fmt.Sprintf(format, args...)
+	return f
+}
+
+// Try adds the fix.
+func (f Finding) Try(format string, args ...any) Finding {
+	f.Fix = fmt.Sprintf(format, args...)
+	return f
+}
+
+// About adds the subject.
+func (f Finding) About(subject string) Finding {
+	f.Subject = subject
+	return f
+}
+
+// HasError reports whether any of the findings is an error.
+func HasError(all []Finding) bool {
+	return slices.ContainsFunc(all, func(f Finding) bool { return f.Severity == Error })
+}
+
+// Has reports whether any of the findings has the code.
+func Has(all []Finding, code Code) bool {
+	return slices.ContainsFunc(all, func(f Finding) bool { return f.Code == code })
+}

@@ -1,0 +1,160 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
+)
+
+// Pod opens streams into a pod: over WebSocket, and over SPDY where that fails.
+type Pod struct {
+	Client          kubernetes.Interface
+	Config          *rest.Config
+	Namespace, Name string
+}
+
+func (p Pod) url(subresource string) *url.URL {
+	return p.Client.CoreV1().RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name).SubResource(subresource).URL()
+}
+
+func shouldFallBack(err error) bool {
+	return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+}
+
+// stream is a pair of pipes that closes as one.
+type stream struct {
+	io.Reader
+	io.Writer
+	close func()
+}
+
+func (s stream) Close() error {
+	s.close()
+	return nil
+}
+
+// PortForward opens a connection to a port on the pod's loopback. client-go
+// cannot interrupt the dial, so the caller bounds it.
+func (p Pod) PortForward(port int) (io.ReadWriteCloser, error) {
+	address := p.url("portforward")
+	overWebSocket := &corkedDialer{address: address, config: p.Config}
+	transport, upgrader, err := spdy.RoundTripperFor(p.Config)
+	if err != nil {
+		return nil, err
+	}
+	overSPDY := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, address)
+	conn, _, err := portforward.NewFallbackDialerForStreaming(overWebSocket, overSPDY, shouldFallBack).Dial(portforward.PortForwardProtocolV1Name)
+	if err != nil {
+		return nil, err
+	}
+	headers := func(streamType string) http.Header {
+		h := http.Header{}
+		h.Set(corev1.StreamType, streamType)
+		h.Set(corev1.PortHeader, strconv.Itoa(port))
+		h.Set(corev1.PortForwardRequestIDHeader, "0")
+		return h
+	}
+	// Closing waits for a write, which a dead link can block for minutes.
+	hangUp := func() { go func() { _ = conn.Close() }() }
+	problems, err := conn.CreateStream(headers(corev1.StreamTypeError))
+	if err != nil {
+		hangUp()
+		return nil, err
+	}
+	data, err := conn.CreateStream(headers(corev1.StreamTypeData))
+	if err != nil {
+		hangUp()
+		return nil, err
+	}
+	// The pipe lets Close end a Read at once, and carries the runtime's error.
+	from, into := io.Pipe()
+	go func() {
+		_, err := io.Copy(into, data)
+		into.CloseWithError(err)
+	}()
+	go func() {
+		if problem, _ := io.ReadAll(io.LimitReader(problems, 4<<10)); len(problem) > 0 {
+			into.CloseWithError(errors.New(string(problem)))
+		}
+	}()
+	return stream{from, corkedWriter{data, &overWebSocket.conn}, func() { _ = from.Close(); hangUp() }}, nil
+}
+
+// Exec runs a command in one of the pod's containers. A failure of the command is
+// the error of the stream's Read.
+func (p Pod) Exec(ctx context.Context, container string, command ...string) (io.ReadWriteCloser, error) {
+	address := p.url("exec")
+	query, err := scheme.ParameterCodec.EncodeParameters(&corev1.PodExecOptions{
+		Container: container, Command: command, Stdin: true, Stdout: true, Stderr: true,
+	}, corev1.SchemeGroupVersion)
+	if err != nil {
+		return nil, err
+	}
+	address.RawQuery = query.Encode()
+	overWebSocket, err := remotecommand.NewWebSocketExecutor(p.Config, http.MethodGet, address.String())
+	if err != nil {
+		return nil, err
+	}
+	overSPDY, err := remotecommand.NewSPDYExecutor(p.Config, http.MethodPost, address)
+	if err != nil {
+		return nil, err
+	}
+	executor, err := remotecommand.NewFallbackExecutor(overWebSocket, overSPDY, shouldFallBack)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	stdin, toStdin := io.Pipe()
+	fromStdout, stdout := io.Pipe()
+	go func() {
+		var stderr firstWrite
+		err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
+		if said := stderr.text.Load(); err != nil && said != nil {
+			err = fmt.Errorf("%w: %s", err, strings.TrimSpace(*said))
+		}
+		stdout.CloseWithError(err)
+		_ = stdin.CloseWithError(err)
+	}()
+	return stream{fromStdout, toStdin, func() { cancel(); _ = fromStdout.Close(); _ = toStdin.Close() }}, nil
+}
+
+// firstWrite keeps the start of a command's error output.
+type firstWrite struct{ text atomic.Pointer[string] }
+
+func (w *firstWrite) Write(p []byte) (int, error) {
+	w.text.CompareAndSwap(nil, new(string(p)))
+	return len(p), nil
+}
+
+// Pod returns the way into one pod.
+func (c *Client) Pod(namespace, name string) Pod {
+	return Pod{Client: c, Config: c.Config, Namespace: namespace, Name: name}
+}
+
+// AsConn lets a TLS client use a stream. The result has no addresses and no deadlines.
+func AsConn(stream io.ReadWriteCloser) net.Conn { return streamConn{stream} }
+
+type streamConn struct{ io.ReadWriteCloser }
+
+func (streamConn) LocalAddr() net.Addr              { return nil }
+func (streamConn) RemoteAddr() net.Addr             { return nil }
+func (streamConn) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
+func (streamConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
+func (streamConn) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }

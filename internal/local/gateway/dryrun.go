@@ -1,0 +1,91 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/whdev/whdev/internal/kube"
+)
+
+// maxDeleteOptions is far above any real DeleteOptions.
+const maxDeleteOptions = 1 << 20
+
+// makeHarmless leaves a read as it is, makes a write a dry run, and says why anything else cannot go on.
+func makeHarmless(r *http.Request, mayBeAggregated func(schema.GroupVersionResource) bool) error {
+	paths := request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+	info, err := paths.NewRequestInfo(r)
+	isClean := path.Clean(r.URL.Path) == cmp.Or(strings.TrimSuffix(r.URL.Path, "/"), "/")
+	if err != nil || !isClean {
+		return fmt.Errorf("%s is no path of the API", r.URL.Path)
+	}
+	isRead := r.Method == http.MethodGet || r.Method == http.MethodHead
+	isStream := r.Header.Get("Upgrade") != "" || info.Verb == "proxy" || kube.IsConnect(info.Subresource)
+	isReview := r.Method == http.MethodPost && strings.HasSuffix(info.Resource, "reviews") &&
+		(info.APIGroup == authenticationv1.GroupName || info.APIGroup == authorizationv1.GroupName)
+	withDryRun := []string{"", "status", "scale", "finalize", "eviction", "binding", "approval", "ephemeralcontainers", "resize"}
+	switch {
+	case isStream:
+		return errors.New("exec, attach, port-forward and proxy have no dry run")
+	case isRead || isReview:
+		return nil
+	case !info.IsResourceRequest || !slices.Contains(withDryRun, info.Subresource):
+		return fmt.Errorf("%s %s has no dry run", r.Method, r.URL.Path)
+	case info.APIGroup == coordinationv1.GroupName:
+		return errors.New("grants it no Lease, so that the installed controllers stay the leaders")
+	case info.APIGroup != "" && mayBeAggregated(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}):
+		return fmt.Errorf("%s is an aggregated API, which might not honour a dry run, or you may get neither its APIService nor its CRD", info.APIGroup)
+	}
+	query := r.URL.Query()
+	query.Set("dryRun", metav1.DryRunAll)
+	r.URL.RawQuery = query.Encode()
+	if r.Method == http.MethodDelete {
+		return markDeleteOptions(r)
+	}
+	return nil
+}
+
+// markDeleteOptions is needed because the API server ignores the query of a DELETE that has a body.
+func markDeleteOptions(r *http.Request) error {
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxDeleteOptions))
+	if err == nil && len(body) > 0 {
+		body, err = withDryRunOption(body)
+	}
+	if err != nil {
+		return fmt.Errorf("the DeleteOptions cannot be made a dry run: %w", err)
+	}
+	r.Header.Set("Content-Type", "application/json")
+	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	return nil
+}
+
+func withDryRunOption(body []byte) ([]byte, error) {
+	var options metav1.DeleteOptions
+	if json.Unmarshal(body, &options) != nil { // typed clients send protobuf
+		decoded, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, &options)
+		if err != nil {
+			return nil, err
+		}
+		if decoded != &options {
+			return nil, errors.New("the body is of another kind")
+		}
+	}
+	options.TypeMeta, options.DryRun = metav1.TypeMeta{}, []string{metav1.DryRunAll}
+	return json.Marshal(options)
+}

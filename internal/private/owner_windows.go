@@ -1,7 +1,0 @@
-package private
-
-import "io/fs"
-
-// controlledByOthers relies on Windows giving each user private profile and
-// temporary folders. It does not read access control lists.
-func controlledByOthers(fs.FileInfo, bool) string { return "" }

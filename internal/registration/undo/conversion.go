@@ -1,0 +1,197 @@
+package undo
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"reflect"
+	"slices"
+
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/kube/rawclient"
+)
+
+// Redirect records how a run changed a CRD's conversion. It is written in the
+// same patch as the change.
+type Redirect struct {
+	Version    int    `json:"version"`
+	Generation string `json:"tag"`
+	// Original is spec.conversion as it was.
+	Original Conversion `json:"original"`
+	// Ours is the clientConfig that the run put there.
+	Ours ClientConfig `json:"ours"`
+	// Annotations asked an injector to overwrite the caBundle, and are set aside.
+	Annotations map[string]string `json:"annotations,omitempty"`
+	// Served are the versions that only the run's conversion webhook makes usable, and that it serves meanwhile.
+	Served []string `json:"served,omitempty"`
+	// Managers had the fields that the run changed, and get them back.
+	Managers []ManagedFields `json:"managers,omitempty"`
+}
+
+// Conversion is a CRD's spec.conversion.
+type Conversion struct {
+	Strategy string             `json:"strategy"`
+	Webhook  *ConversionWebhook `json:"webhook,omitempty"`
+}
+
+// ConversionWebhook is a CRD's spec.conversion.webhook.
+type ConversionWebhook struct {
+	ClientConfig             ClientConfig `json:"clientConfig"`
+	ConversionReviewVersions []string     `json:"conversionReviewVersions"`
+}
+
+// ClientConfig says where a conversion webhook is.
+type ClientConfig struct {
+	URL      *string  `json:"url,omitempty"`
+	Service  *Service `json:"service,omitempty"`
+	CABundle []byte   `json:"caBundle,omitempty"`
+}
+
+// Service is a reference to a Service.
+type Service struct {
+	Namespace string  `json:"namespace"`
+	Name      string  `json:"name"`
+	Path      *string `json:"path,omitempty"`
+	Port      *int32  `json:"port,omitempty"`
+}
+
+// SameTarget reports whether both lead to the same place.
+func (c ClientConfig) SameTarget(other ClientConfig) bool {
+	return reflect.DeepEqual(c.URL, other.URL) && reflect.DeepEqual(c.Service, other.Service)
+}
+
+func (c ClientConfig) hasPathOf(other ClientConfig) bool {
+	return c.Service != nil && other.Service != nil && reflect.DeepEqual(c.Service.Path, other.Service.Path)
+}
+
+type crdMetadata struct {
+	rawclient.Metadata
+	ManagedFields []ManagedFields
+}
+
+// CRD is what redirecting reads of a CustomResourceDefinition.
+type CRD struct {
+	Metadata crdMetadata
+	Spec     struct {
+		Conversion Conversion
+		Versions   []struct {
+			Name            string
+			Served, Storage bool
+		}
+	}
+}
+
+// Serve returns the operations that serve the named versions or stop that,
+// and the versions that they change. The storage version is never withdrawn.
+func (c *CRD) Serve(names []string, served bool) (ops []rawclient.Op, changed []string) {
+	for i, version := range c.Spec.Versions {
+		wanted := served || version.Storage
+		if slices.Contains(names, version.Name) && version.Served != wanted {
+			ops = append(ops, rawclient.Set(fmt.Sprintf("/spec/versions/%d/served", i), wanted))
+			changed = append(changed, version.Name)
+		}
+	}
+	return ops, changed
+}
+
+// ParseRedirect reads a stored Redirect.
+func ParseRedirect(stored string) (Redirect, error) {
+	var redirect Redirect
+	if err := json.Unmarshal([]byte(stored), &redirect); err != nil {
+		return Redirect{}, fmt.Errorf("the %s annotation is damaged: %w", names.RedirectAnnotation, err)
+	}
+	if err := checkVersion(redirect.Version); err != nil {
+		return Redirect{}, err
+	}
+	if !names.IsGeneration(redirect.Generation) {
+		return Redirect{}, fmt.Errorf("the %s annotation is damaged: %q names no run", names.RedirectAnnotation, redirect.Generation)
+	}
+	return redirect, nil
+}
+
+// restoreCRD takes two writes: one puts the spec back, and one hands its fields
+// back. The annotation goes with the second, so that either can be done again.
+func restoreCRD(ctx context.Context, api rawclient.API, name, generation string) error {
+	edit := func(change func(Redirect, *CRD) []rawclient.Op) error {
+		return rawclient.Edit(ctx, api, names.CRDsPath+"/"+name, func(crd *CRD) ([]rawclient.Op, error) {
+			stored, ok := crd.Metadata.Annotations[names.RedirectAnnotation]
+			if !ok {
+				return nil, nil
+			}
+			redirect, err := ParseRedirect(stored)
+			if err != nil || redirect.Generation != generation {
+				return nil, err
+			}
+			return change(redirect, crd), nil
+		})
+	}
+	err := edit(Redirect.restoreSpec)
+	if rawclient.HasCode(err, http.StatusUnprocessableEntity) {
+		err = edit(Redirect.restoreSpecWithoutBundle)
+	}
+	if err == nil {
+		err = edit(Redirect.restoreManagers)
+	}
+	if err != nil && !rawclient.HasCode(err, http.StatusNotFound) {
+		return fmt.Errorf("restoring the conversion of %s: %w", name, err)
+	}
+	return nil
+}
+
+func (r Redirect) restoreSpec(crd *CRD) (ops []rawclient.Op) {
+	current := crd.Spec.Conversion
+	if current.Webhook != nil && current.Webhook.ClientConfig.SameTarget(r.Ours) {
+		ops, _ = crd.Serve(r.Served, false)
+	}
+	ops = append(ops, rawclient.Set("/spec/conversion", r.reverse(current)))
+	for key, value := range r.Annotations {
+		if _, rewritten := crd.Metadata.Annotations[key]; !rewritten {
+			ops = append(ops, rawclient.Set(rawclient.AnnotationPath(key), value))
+		}
+	}
+	return ops
+}
+
+// restoreSpecWithoutBundle is for an original caBundle that was a placeholder,
+// which may not replace a valid one.
+func (r Redirect) restoreSpecWithoutBundle(crd *CRD) []rawclient.Op {
+	if r.Original.Webhook != nil {
+		r.Original.Webhook.ClientConfig.CABundle = nil
+	}
+	return r.restoreSpec(crd)
+}
+
+func (r Redirect) restoreManagers(crd *CRD) []rawclient.Op {
+	ops := []rawclient.Op{rawclient.Remove(rawclient.AnnotationPath(names.RedirectAnnotation))}
+	if entries := crd.Metadata.ManagedFields; len(entries) > 0 {
+		ops = append(ops, setManagedFields(handOver(entries, r.formerManagers)))
+	}
+	return ops
+}
+
+// reverse takes back each part of the change that is still as the run left it.
+func (r Redirect) reverse(current Conversion) Conversion {
+	if current.Webhook == nil {
+		return current
+	}
+	now := &current.Webhook.ClientConfig
+	var was ClientConfig
+	if r.Original.Webhook != nil {
+		was = r.Original.Webhook.ClientConfig
+	}
+	if now.SameTarget(r.Ours) {
+		if r.Original.Webhook == nil {
+			return r.Original
+		}
+		now.URL, now.Service = was.URL, was.Service
+	} else if now.hasPathOf(r.Ours) { // a patch has set the Service's name alone
+		now.Service.Path = cmp.Or(was.Service, &Service{}).Path
+	}
+	if bytes.Equal(now.CABundle, r.Ours.CABundle) {
+		now.CABundle = was.CABundle
+	}
+	return current
+}

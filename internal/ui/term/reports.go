@@ -1,0 +1,62 @@
+package term
+
+import (
+	"strings"
+	"text/tabwriter"
+
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/diagnose/analyze"
+	"github.com/whdev/whdev/internal/diagnose/findings"
+)
+
+// Table writes aligned rows, and nothing with -o json.
+func (p *Printer) Table(rows [][]string) {
+	if p.JSON {
+		return
+	}
+	aligned := tabwriter.NewWriter(p.Out, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		for i := range row {
+			row[i] = strings.ReplaceAll(Clean(row[i]), "\t", " ")
+		}
+		_, _ = aligned.Write([]byte(strings.Join(row, "\t") + "\n")) // errors are left to Out
+	}
+	_ = aligned.Flush()
+}
+
+// Findings writes a list of them with room in between.
+func (p *Printer) Findings(all []findings.Finding) {
+	for _, f := range all {
+		if p.Finding(f, ""); !p.JSON {
+			p.Printf("\n")
+		}
+	}
+}
+
+// Decision writes whether a webhook is called, and why. Near makes a miss stand out.
+func (p *Printer) Decision(called, near bool, webhook, reason string) {
+	verdict, tone := "skipped", dim
+	if called {
+		verdict, tone = "called ", green
+	} else if near {
+		tone = yellow
+	}
+	p.Printf("  %s  %s\n           %s\n", p.Style.paint(tone, verdict), Clean(webhook), p.Style.paint(map[bool]colour{false: dim}[near], Clean(reason)))
+}
+
+// Entry is Call for a recorded call, whose bodies it reads only if it shows them.
+func (p *Printer) Entry(e records.Entry) error {
+	if p.JSON {
+		_, err := p.Out.Write(e.Line())
+		return err
+	}
+	call := &records.Call{Summary: *e.Summary}
+	if p.Verbose || e.Verdict == analyze.Patched || e.Verdict == analyze.Converted {
+		var err error
+		if call, err = e.Load(); err != nil {
+			return err
+		}
+	}
+	p.Call(call)
+	return nil
+}

@@ -92,7 +92,7 @@ func (p Project) fromReview(document manifests.Object) (items []Item, err error)
 	if err != nil {
 		return nil, err
 	}
-	hooks := []proxy.Hook{{Type: proxy.Conversion, Name: "conversion webhook", Path: cmp.Or(p.Path, "/convert")}}
+	hooks := []proxy.Hook{{Type: proxy.Conversion, Name: "converter", Path: cmp.Or(p.Path, "/convert")}}
 	if document.Kind == "AdmissionReview" {
 		resource := p.resourceOf(schema.GroupVersionKind(review.ObjectKind), review.Namespace != "")
 		resource.Subresource = review.SubResource

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -38,6 +40,9 @@ type Handlers struct {
 
 // Client keeps a link to one relay.
 type Client struct {
+	// Log, if it is set before Run, gets each link that is opened or lost.
+	Log *zap.Logger
+
 	dial     func(context.Context) (*wire.Link, error)
 	handlers Handlers
 
@@ -59,7 +64,11 @@ func NewClient(dial func(context.Context) (*wire.Link, error), handlers Handlers
 }
 
 // EndedError is the relay's own word that it has ended the run.
-type EndedError struct{ Reason string }
+type EndedError struct {
+	Reason string
+	// UpstreamUnreachable means that the relay could not connect to a webhook that it taps.
+	UpstreamUnreachable bool
+}
 
 func (e *EndedError) Error() string { return e.Reason }
 
@@ -196,7 +205,8 @@ func (c *Client) dispatch(link *wire.Link, m wire.Message) error {
 			c.applied = nil
 		}
 	case wire.TypeBye:
-		return &EndedError{string(m.Payload)}
+		bye := wire.DecodeBye(m)
+		return &EndedError{Reason: bye.Reason, UpstreamUnreachable: bye.UpstreamUnreachable}
 	default:
 		return fmt.Errorf("the relay sent a message of type %d, which is the laptop's to send", m.Type)
 	}

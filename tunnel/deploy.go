@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -71,6 +72,8 @@ type Cluster struct {
 	Config *rest.Config
 	// Namespace is the context's. Pull secrets are copied from it.
 	Namespace string
+	// Log, if it is set, gets the pod's creation, start and upload, and each dial.
+	Log *zap.Logger
 }
 
 // Relay is one relay pod with its Service.

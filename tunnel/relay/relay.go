@@ -67,7 +67,7 @@ type Relay struct {
 
 // Ending says why a relay's work is over.
 type Ending struct {
-	Reason string
+	wire.Bye
 	// Orderly is true when the laptop said goodbye, having cleaned up itself.
 	Orderly bool
 }
@@ -86,7 +86,7 @@ func New(options Options) *Relay {
 		ended:    make(chan struct{}), released: make(chan struct{}),
 	}
 	r.Server = NewServer(r.handle)
-	r.Server.Lost = func(cause error) { r.end(Ending{Reason: cause.Error()}) }
+	r.Server.Lost = func(cause error) { r.end(Ending{Bye: wire.Bye{Reason: cause.Error()}}) }
 	return r
 }
 
@@ -99,10 +99,10 @@ func (r *Relay) Wait(ctx context.Context) Ending {
 		case <-r.ended:
 			return *r.ending
 		case <-ctx.Done():
-			r.end(Ending{Reason: "the relay pod was deleted or evicted"})
+			r.end(Ending{Bye: wire.Bye{Reason: "the relay pod was deleted or evicted"}})
 		case <-tick.C:
 			if r.abandoned() {
-				r.end(Ending{Reason: "the relay lost contact with whdev"})
+				r.end(Ending{Bye: wire.Bye{Reason: "the relay lost contact with whdev"}})
 			}
 		}
 	}
@@ -130,7 +130,7 @@ func (r *Relay) end(ending Ending) {
 	r.ending = &ending
 	close(r.ended)
 	if r.link != nil {
-		r.link.Send(wire.Message{Type: wire.TypeBye, Payload: []byte(ending.Reason)})
+		r.link.Send(ending.Message())
 	}
 }
 
@@ -216,7 +216,7 @@ func (r *Relay) attach(link *wire.Link) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ending != nil {
-		link.Send(wire.Message{Type: wire.TypeBye, Payload: []byte(r.ending.Reason)})
+		link.Send(r.ending.Message())
 		return
 	}
 	if r.link != nil {
@@ -263,7 +263,7 @@ func (r *Relay) receive(link *wire.Link) {
 				link.Send(reply)
 			}()
 		case wire.TypeBye:
-			r.end(Ending{Reason: "whdev ended the run", Orderly: true})
+			r.end(Ending{Bye: wire.Bye{Reason: "whdev ended the run"}, Orderly: true})
 		default:
 			return
 		}

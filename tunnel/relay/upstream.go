@@ -126,7 +126,7 @@ func (r *Relay) passOn(ctx context.Context, to *upstream, request wire.Request) 
 	go func() {
 		r.report(seen)
 		if seen.Unreachable {
-			r.end(Ending{Reason: seen.Error})
+			r.end(Ending{Bye: wire.Bye{Reason: seen.Error, UpstreamUnreachable: true}})
 		}
 	}()
 	return seen.Response

@@ -16,6 +16,30 @@ type Welcome struct {
 	Pending []uint64
 }
 
+// Bye is the relay's last message: why it ends the run.
+type Bye struct {
+	Reason string
+	// UpstreamUnreachable means that the relay could not connect to one of Config.Upstreams.
+	UpstreamUnreachable bool
+}
+
+// byeUpstreamUnreachable is a bit in the id of a TypeBye message, which has no other use for an id.
+const byeUpstreamUnreachable = 1
+
+// Message returns the TypeBye message.
+func (b Bye) Message() Message {
+	message := Message{Type: TypeBye, Payload: []byte(b.Reason)}
+	if b.UpstreamUnreachable {
+		message.ID = byeUpstreamUnreachable
+	}
+	return message
+}
+
+// DecodeBye reads what Bye.Message wrote.
+func DecodeBye(message Message) Bye {
+	return Bye{Reason: string(message.Payload), UpstreamUnreachable: message.ID&byeUpstreamUnreachable != 0}
+}
+
 // Config is all that the relay needs in order to serve. It travels as JSON.
 type Config struct {
 	CertPEM, KeyPEM []byte

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/internal/diagnose/findings"
@@ -54,6 +56,8 @@ type Options struct {
 	Reloaded func()
 	// Ended, if it is set, is told how a process ended by itself, and what it had last printed.
 	Ended func(how string, lines []string)
+	// Log, if it is set, gets each reload, build, start and exit, but no command line and no output.
+	Log *zap.Logger
 }
 
 // Supervisor runs one webhook. Build, Start and KeepInBackground are called in

@@ -70,12 +70,21 @@ type CRD = apiextensionsv1.CustomResourceDefinition
 // ConversionClientConfig returns where a CRD's conversion webhook is, if it has one.
 func ConversionClientConfig(crd *CRD) (admissionv1.WebhookClientConfig, bool) {
 	conversion := crd.Spec.Conversion
-	if conversion == nil || conversion.Strategy != apiextensionsv1.WebhookConverter || conversion.Webhook == nil || conversion.Webhook.ClientConfig == nil {
+	if conversion == nil || conversion.Strategy != apiextensionsv1.WebhookConverter {
 		return admissionv1.WebhookClientConfig{}, false
 	}
+	if conversion.Webhook == nil || conversion.Webhook.ClientConfig == nil {
+		return admissionv1.WebhookClientConfig{}, false
+	}
+
 	from := conversion.Webhook.ClientConfig
-	return admissionv1.WebhookClientConfig{URL: from.URL, Service: (*admissionv1.ServiceReference)(from.Service), CABundle: from.CABundle}, true
+	return admissionv1.WebhookClientConfig{
+		URL: from.URL, Service: (*admissionv1.ServiceReference)(from.Service), CABundle: from.CABundle,
+	}, true
 }
+
+// DefaultPort is the port of a clientConfig that names none.
+const DefaultPort = 443
 
 // Backend names the server behind a clientConfig, as host or host:port.
 func Backend(c admissionv1.WebhookClientConfig) string {
@@ -83,7 +92,7 @@ func Backend(c admissionv1.WebhookClientConfig) string {
 		return strings.TrimSuffix(parseURL(c).Host, ":443")
 	}
 	host := ServiceHost(c.Service)
-	if port := ServicePort(c.Service); port != 443 {
+	if port := ServicePort(c.Service); port != DefaultPort {
 		return fmt.Sprintf("%s:%d", host, port)
 	}
 	return host
@@ -93,7 +102,9 @@ func Backend(c admissionv1.WebhookClientConfig) string {
 func ServiceHost(s *admissionv1.ServiceReference) string { return s.Name + "." + s.Namespace + ".svc" }
 
 // ServicePort applies the default.
-func ServicePort(s *admissionv1.ServiceReference) int32 { return *cmp.Or(s.Port, new(int32(443))) }
+func ServicePort(s *admissionv1.ServiceReference) int32 {
+	return *cmp.Or(s.Port, new(int32(DefaultPort)))
+}
 
 // Path is the path that the API server requests, escaped. It cleans the
 // path first, so a trailing slash is lost.
@@ -128,7 +139,8 @@ func FailsClosed(w *Webhook) bool {
 // InjectorAnnotations ask cert-manager or OpenShift to fill an object's caBundles.
 func InjectorAnnotations() []string {
 	return []string{
-		"cert-manager.io/inject-ca-from", "cert-manager.io/inject-ca-from-secret", "cert-manager.io/inject-apiserver-ca",
+		"cert-manager.io/inject-ca-from", "cert-manager.io/inject-ca-from-secret",
+		"cert-manager.io/inject-apiserver-ca",
 		"service.beta.openshift.io/inject-cabundle",
 	}
 }

@@ -46,7 +46,7 @@ func ParseReview(body []byte) (*Review, error) {
 	if err := jsondoc.Decode(body, &envelope); err != nil {
 		return nil, fmt.Errorf("it is not a review: %w", err)
 	}
-	if isNull(envelope.Request) {
+	if jsondoc.IsNull(envelope.Request) {
 		return nil, errors.New("it is not a review: it has no request")
 	}
 	review := &Review{TypeMeta: envelope.TypeMeta, Raw: envelope.Request}
@@ -64,8 +64,6 @@ func Envelope(apiVersion, kind string, request json.RawMessage) []byte {
 	head, _ := json.Marshal(metav1.TypeMeta{APIVersion: apiVersion, Kind: kind}) // plain data
 	return fmt.Appendf(nil, `%s,"request":%s}`, head[:len(head)-1], request)
 }
-
-func isNull(raw json.RawMessage) bool { return len(raw) == 0 || string(raw) == "null" }
 
 // Head is what identifies an object.
 type Head struct {

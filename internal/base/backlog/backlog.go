@@ -28,21 +28,31 @@ const overhead = 512
 // dropped since its last call.
 func New[T any](maxBytes int, consume func(batch []T, dropped int)) *Queue[T] {
 	q := &Queue[T]{maxBytes: maxBytes, wake: make(chan struct{}, 1), done: make(chan struct{})}
-	go func() {
-		defer close(q.done)
-		for closed := false; !closed; {
-			<-q.wake
-			q.mu.Lock()
-			batch, bytes, dropped := q.items, q.bytes, q.dropped
-			q.items, q.dropped, closed = nil, 0, q.closed
-			q.mu.Unlock()
-			consume(batch, dropped)
-			q.mu.Lock()
-			q.bytes -= bytes
-			q.mu.Unlock()
-		}
-	}()
+	go q.run(consume)
 	return q
+}
+
+func (q *Queue[T]) run(consume func(batch []T, dropped int)) {
+	defer close(q.done)
+	for range q.wake {
+		q.mu.Lock()
+		batch := q.items
+		batchBytes := q.bytes
+		dropped := q.dropped
+		closed := q.closed
+		q.items = nil
+		q.dropped = 0
+		q.mu.Unlock()
+
+		consume(batch, dropped)
+
+		q.mu.Lock()
+		q.bytes -= batchBytes
+		q.mu.Unlock()
+		if closed {
+			return
+		}
+	}
 }
 
 // Add queues an item of about the given size, unless the queue is full. An
@@ -52,13 +62,16 @@ func (q *Queue[T]) Add(item T, size int) (open bool) {
 	defer q.Nudge()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	switch size += overhead; {
+
+	size += overhead
+	switch {
 	case q.closed:
 		return false
 	case q.bytes > 0 && q.bytes+size > q.maxBytes:
 		q.dropped++
 	default:
-		q.items, q.bytes = append(q.items, item), q.bytes+size
+		q.items = append(q.items, item)
+		q.bytes += size
 	}
 	return true
 }
@@ -71,17 +84,18 @@ func (q *Queue[T]) Nudge() {
 	}
 }
 
-// Close waits for the queued items to be consumed, but no longer than patience.
+// Close waits for the queued items to be consumed, but no longer than timeout.
 // It reports whether they were.
-func (q *Queue[T]) Close(timeouts time.Duration) bool {
+func (q *Queue[T]) Close(timeout time.Duration) bool {
 	q.mu.Lock()
 	q.closed = true
 	q.mu.Unlock()
 	q.Nudge()
+
 	select {
 	case <-q.done:
 		return true
-	case <-time.After(timeouts):
+	case <-time.After(timeout):
 		return false
 	}
 }

@@ -50,15 +50,16 @@ type differ struct{ lines []Line }
 
 func (d *differ) print(op, indent string, doc Value) {
 	for line := range strings.Lines(YAML(doc)) {
-		d.lines = append(d.lines, Line{op, indent + strings.TrimSuffix(line, "\n")})
+		d.lines = append(d.lines, Line{Op: op, Text: indent + strings.TrimSuffix(line, "\n")})
 	}
 }
 
 // under keeps header only if inside finds a change.
 func (d *differ) under(header string, inside func()) {
-	d.lines = append(d.lines, Line{" ", header})
+	d.lines = append(d.lines, Line{Op: " ", Text: header})
 	n := len(d.lines)
-	if inside(); len(d.lines) == n {
+	inside()
+	if len(d.lines) == n {
 		d.lines = d.lines[:n-1]
 	}
 }
@@ -98,33 +99,40 @@ func (d *differ) lists(indent string, before, after List) {
 			d.print("+", indent, List{is})
 			continue
 		}
-		for ; next < i; next++ {
-			d.print("-", indent, List{before[next]})
+		for _, removed := range before[next:i] {
+			d.print("-", indent, List{removed})
 		}
-		next++
-		wasObject, _ := before[i].(Object)
-		isObject, _ := is.(Object)
-		if wasObject != nil && isObject != nil {
-			header := "- # item " + strconv.Itoa(j)
-			if name := Get[string](is, "name"); name != "" {
-				header = "- name: " + name
-			}
-			d.under(indent+header, func() { d.objects(indent+"  ", wasObject, isObject) })
-		} else if !reflect.DeepEqual(before[i], is) {
-			d.print("-", indent, List{before[i]})
-			d.print("+", indent, List{is})
-		}
+		d.item(indent, j, before[i], is)
+		next = i + 1
 	}
-	for _, was := range before[next:] {
-		d.print("-", indent, List{was})
+	for _, removed := range before[next:] {
+		d.print("-", indent, List{removed})
 	}
 }
+
+// item compares the two versions of a list's item, which is now at index.
+func (d *differ) item(indent string, index int, was, is Value) {
+	wasObject, _ := was.(Object)
+	isObject, _ := is.(Object)
+	if wasObject != nil && isObject != nil {
+		header := "- # item " + strconv.Itoa(index)
+		if name := nameOf(is); name != "" {
+			header = "- name: " + name
+		}
+		d.under(indent+header, func() { d.objects(indent+"  ", wasObject, isObject) })
+	} else if !reflect.DeepEqual(was, is) {
+		d.print("-", indent, List{was})
+		d.print("+", indent, List{is})
+	}
+}
+
+func nameOf(item Value) string { return Get[string](item, "name") }
 
 // pair gives, for each item of after, the index of the item of before that it
 // stands for, or -1. Items pair up by name, else by value, else by place.
 func pair(before, after List) []int {
 	identity := func(item Value) string {
-		if name := Get[string](item, "name"); name != "" {
+		if name := nameOf(item); name != "" {
 			return "name " + name
 		}
 		return string(Encode(item))
@@ -134,66 +142,23 @@ func pair(before, after List) []int {
 		id := identity(item)
 		free[id] = append(free[id], i)
 	}
-	partner, taken := slices.Repeat([]int{-1}, len(after)), make([]bool, len(before))
+
+	partner := slices.Repeat([]int{-1}, len(after))
+	taken := make([]bool, len(before))
 	for j, item := range after {
-		if id := identity(item); len(free[id]) > 0 {
-			partner[j], free[id] = free[id][0], free[id][1:]
+		id := identity(item)
+		if len(free[id]) > 0 {
+			partner[j] = free[id][0]
+			free[id] = free[id][1:]
 			taken[partner[j]] = true
 		}
 	}
+
 	for j := range min(len(before), len(after)) {
-		if partner[j] < 0 && !taken[j] && Get[string](after[j], "name") == "" && Get[string](before[j], "name") == "" {
+		bothUnpaired := partner[j] < 0 && !taken[j]
+		if bothUnpaired && nameOf(after[j]) == "" && nameOf(before[j]) == "" {
 			partner[j] = j
 		}
 	}
 	return partner
-}
-
-// Change is a value that a document gained, or that was replaced in it.
-type Change struct {
-	Path Path
-	// Was is nil where the document had nothing.
-	Was, Is Value
-}
-
-// Lost returns the changes from before to after that are not in final: what
-// is absent there, and what is back to its old value. Values that differ in
-// another way are not counted, since servers rewrite 1000m as 1, and neither
-// are zero values, which they leave out.
-func Lost(before, after, final Value) []Change {
-	var lost []Change
-	findLost(nil, before, after, final, &lost)
-	return lost
-}
-
-func findLost(path Path, before, after, final Value, lost *[]Change) {
-	if reflect.DeepEqual(before, after) || reflect.DeepEqual(after, final) {
-		return
-	}
-	isObject, _ := after.(Object)
-	isList, _ := after.(List)
-	inMetadata := len(path) > 0 && (path.Last() == "labels" || path.Last() == "annotations")
-	switch {
-	case isObject != nil && (final != nil || inMetadata):
-		for _, key := range Keys(isObject) {
-			was, _ := Lookup(before, key)
-			kept, ok := Lookup(final, key)
-			if inMetadata && !reflect.DeepEqual(was, isObject[key]) && (!ok || !reflect.DeepEqual(kept, isObject[key])) {
-				*lost = append(*lost, Change{path.With(key), was, isObject[key]})
-				continue
-			}
-			findLost(path.With(key), was, isObject[key], kept, lost)
-		}
-	case isList != nil && final != nil:
-		wasList, _ := before.(List)
-		keptList, _ := final.(List)
-		inBefore, inFinal := pair(wasList, isList), pair(keptList, isList)
-		for j, item := range isList {
-			was, _ := Lookup(wasList, strconv.Itoa(inBefore[j]))
-			kept, _ := Lookup(keptList, strconv.Itoa(inFinal[j]))
-			findLost(path.With(strconv.Itoa(j)), was, item, kept, lost)
-		}
-	case final == nil && !IsZero(after), final != nil && reflect.DeepEqual(before, final) && !IsZero(after):
-		*lost = append(*lost, Change{path, before, after})
-	}
 }

@@ -110,10 +110,11 @@ func Lookup(doc Value, path ...string) (Value, bool) {
 	for _, step := range path {
 		switch parent := doc.(type) {
 		case Object:
-			var ok bool
-			if doc, ok = parent[step]; !ok {
+			child, ok := parent[step]
+			if !ok {
 				return nil, false
 			}
+			doc = child
 		case List:
 			i, err := strconv.Atoi(step)
 			if err != nil || i < 0 || i >= len(parent) {

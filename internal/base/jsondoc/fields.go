@@ -42,3 +42,6 @@ func (f Fields) Encode() []byte {
 	}
 	return append(out, '}')
 }
+
+// IsNull reports whether an unparsed value is null or absent.
+func IsNull(raw json.RawMessage) bool { return len(raw) == 0 || string(raw) == "null" }

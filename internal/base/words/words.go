@@ -19,10 +19,11 @@ func Count(n int, noun string) string {
 // List writes "a, b and c", and counts the items past the fifth.
 func List(items []string) string {
 	const most = 5
-	switch n := len(items); {
+	n := len(items)
+	switch {
 	case n < 2:
 		return strings.Join(items, "")
-	case n > most+1:
+	case n > most+1: // "and 1 more" would be no shorter than the item
 		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), n-most)
 	default:
 		return strings.Join(items[:n-1], ", ") + " and " + items[n-1]
@@ -58,15 +59,21 @@ func Cut(text string, limit int) string {
 	return text[:end] + "…"
 }
 
-// Nearest returns the candidate that word is most likely a slip for, if any.
+// Nearest returns the candidate that word is most likely a typo for, if any.
 func Nearest(word string, candidates []string) (string, bool) {
-	best, least := "", 2+len(word)/5
+	best := ""
+	fewestEdits := 2 + len(word)/5
 	for _, candidate := range candidates {
-		if abs := max(len(word)-len(candidate), len(candidate)-len(word)); abs > least || candidate == word {
+		lengthGap := max(len(word)-len(candidate), len(candidate)-len(word))
+		if lengthGap > fewestEdits || candidate == word {
 			continue
 		}
-		if d := distance(strings.ToLower(word), strings.ToLower(candidate)); d < least || d == least && best == "" {
-			best, least = candidate, d
+
+		edits := distance(strings.ToLower(word), strings.ToLower(candidate))
+		firstWithinLimit := best == "" && edits == fewestEdits
+		if edits < fewestEdits || firstWithinLimit {
+			best = candidate
+			fewestEdits = edits
 		}
 	}
 	return best, best != ""
@@ -80,7 +87,7 @@ func DidYouMean(word string, candidates []string) string {
 	return ""
 }
 
-// distance counts the edits between a and b.
+// distance is the Levenshtein distance between a and b.
 func distance(a, b string) int {
 	row := make([]int, len(b)+1)
 	for j := range row {
@@ -90,10 +97,12 @@ func distance(a, b string) int {
 		diagonal := row[0]
 		row[0] = i + 1
 		for j := range len(b) {
+			substitution := diagonal
 			if a[i] != b[j] {
-				diagonal++
+				substitution++
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+			diagonal = row[j+1]
+			row[j+1] = min(substitution, row[j]+1, row[j+1]+1)
 		}
 	}
 	return row[len(b)]

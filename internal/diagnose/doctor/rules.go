@@ -136,7 +136,7 @@ func (w *world) conditionFindings(ctx context.Context, c *caller) []findings.Fin
 		}
 		decision := w.matcher().Decide(ctx, &bare, w.sample(resource, operation, "default", labelsFor(c.wh.ObjectSelector)))
 		onNull := operation == admissionv1.Delete && strings.Contains(decision.Reason, "'object.") || operation == admissionv1.Create && strings.Contains(decision.Reason, "'oldObject.")
-		if decision.Code == findings.MatchConditionError && (onNull || sampleGap.MatchString(decision.Reason)) {
+		if decision.Miss == match.ConditionFailed && (onNull || sampleGap.MatchString(decision.Reason)) {
 			f := findings.New(findings.Error, findings.MatchConditionError, "a matchCondition fails on %s of a %s without labels or annotations", operation, resource.Kind.Kind).
 				Because("%s", decision.Reason).Try("guard optional fields with has(), and object with object != null, since it is null on DELETE")
 			if !webhook.FailsClosed(c.wh) {

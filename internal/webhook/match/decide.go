@@ -4,20 +4,16 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/admission/plugin/cel"
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/cel/environment"
 
 	"github.com/whdev/whdev/internal/base/words"
-	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/kube"
 )
 
@@ -37,12 +33,39 @@ type Request struct {
 type Decision struct {
 	Called bool `json:"called"`
 	// Clause is the field of the webhook that decided.
-	Clause string        `json:"clause"`
-	Reason string        `json:"reason"`
-	Code   findings.Code `json:"code,omitempty"`
+	Clause string `json:"clause"`
+	// Reason is for people. Code reads Miss and ConditionError.
+	Reason         string         `json:"reason"`
+	Miss           Miss           `json:"-"`
+	ConditionError ConditionError `json:"-"`
 	// Near says that the webhook looks as if it was meant for this request.
 	Near bool `json:"-"`
 }
+
+// Miss is why a webhook is not called.
+type Miss int
+
+// The misses.
+const (
+	// NoMiss goes with a webhook that is called.
+	NoMiss Miss = iota
+	// Unrelated means that no rule comes near the request.
+	Unrelated
+	// NearRule means that a rule looks meant for the request, and has a mistake.
+	NearRule
+	// Subresource means that a rule names only the main resource.
+	Subresource
+	// OtherVersion means that a rule names another version, under matchPolicy Exact.
+	OtherVersion
+	// Selector means that the namespaceSelector or the objectSelector does not match.
+	Selector
+	// ConditionFalse means that a matchCondition is false.
+	ConditionFalse
+	// ConditionFailed means that a matchCondition cannot be evaluated.
+	ConditionFailed
+	// OutsideScope means that the request is outside the scope of the webhook's run of whdev.
+	OutsideScope
+)
 
 // Matcher decides for one cluster.
 type Matcher struct {
@@ -53,128 +76,105 @@ type Matcher struct {
 
 // NewMatcher takes the authorizer that matchConditions may ask.
 func NewMatcher(discovery *kube.Discovery, authorize authorizer.AuthorizerFunc) *Matcher {
-	return &Matcher{discovery, authorize, sync.OnceValue(func() cel.ConditionCompiler {
+	newCompiler := func() cel.ConditionCompiler {
 		return cel.NewConditionCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
-	})}
+	}
+	return &Matcher{discovery: discovery, authorizer: authorize, compiler: sync.OnceValue(newCompiler)}
 }
 
 // Decide goes through a webhook's clauses, and stops at the first that rules the request out.
 func (m *Matcher) Decide(ctx context.Context, w *admissionv1.MutatingWebhook, r Request) Decision {
 	if r.Resource.Group == admissionv1.GroupName {
-		return Decision{Clause: "rules", Reason: "the API server never sends " + r.Resource.Resource + " to a webhook"}
+		reason := "the API server never sends " + r.Resource.Resource + " to a webhook"
+		return Decision{Clause: "rules", Reason: reason, Miss: Unrelated}
 	}
-	decision, as := m.byRules(w, r)
+
+	decision, sentAs := m.byRules(w, r)
 	if !decision.Called {
 		return decision
 	}
-	if missed, ok := bySelectors(w, r); !ok {
+	if missed, ok := byNamespaceSelector(w.NamespaceSelector, r); !ok {
 		return missed
 	}
-	if missed, ok := m.byConditions(ctx, w, r, as); !ok {
+	if missed, ok := byObjectSelector(w.ObjectSelector, r); !ok {
+		return missed
+	}
+	if missed, ok := m.byConditions(ctx, w, r, sentAs); !ok {
 		return missed
 	}
 	return decision
 }
 
+func ruleClause(index int) string { return fmt.Sprintf("rules[%d]", index) }
+
 // byRules also returns the resource as which the webhook gets the request.
 func (m *Matcher) byRules(w *admissionv1.MutatingWebhook, r Request) (Decision, kube.Resource) {
-	matching := func(resource kube.Resource) int {
-		return slices.IndexFunc(w.Rules, func(rule Rule) bool { return Matches([]Rule{rule}, resource, r.Operation) })
+	if at := firstMatch(w.Rules, r.Resource, r.Operation); at >= 0 {
+		reason := fmt.Sprintf("it names %s on %s", r.Operation, r.Resource.Name())
+		return Decision{Called: true, Clause: ruleClause(at), Reason: reason}, r.Resource
 	}
-	if at := matching(r.Resource); at >= 0 {
-		return Decision{Called: true, Clause: fmt.Sprintf("rules[%d]", at), Reason: fmt.Sprintf("it names %s on %s", r.Operation, r.Resource.Name())}, r.Resource
+
+	other, found := m.discovery.Find(func(other kube.Resource) bool {
+		return equivalent(other, r.Resource) && Matches(w.Rules, other, r.Operation)
+	})
+	if !found {
+		return m.nearestRule(w.Rules, r), r.Resource
 	}
-	for _, other := range m.discovery.Resources {
-		sameStore := other.Group == r.Resource.Group || other.Resource == "events" && slices.Contains([]string{"", "events.k8s.io"}, other.Group) &&
-			slices.Contains([]string{"", "events.k8s.io"}, r.Resource.Group)
-		if !sameStore || other.Name() != r.Resource.Name() || matching(other) < 0 {
-			continue
-		}
-		if w.MatchPolicy != nil && *w.MatchPolicy == admissionv1.Exact {
-			return Decision{Clause: "matchPolicy", Code: findings.MatchPolicyWrongVersion, Near: true,
-				Reason: fmt.Sprintf("the rules name %s and the request is for %s, which Exact does not convert", other.GroupVersion(), r.Resource.GroupVersion())}, other
-		}
-		return Decision{Called: true, Clause: fmt.Sprintf("rules[%d]", matching(other)),
-			Reason: fmt.Sprintf("matchPolicy is Equivalent, so it gets the object converted to %s", other.GroupVersion())}, other
+
+	if w.MatchPolicy != nil && *w.MatchPolicy == admissionv1.Exact {
+		reason := fmt.Sprintf("the rules name %s and the request is for %s, which Exact does not convert",
+			other.GroupVersion(), r.Resource.GroupVersion())
+		return Decision{Clause: "matchPolicy", Reason: reason, Miss: OtherVersion, Near: true}, other
 	}
-	return m.nearestRule(w.Rules, r), r.Resource
+	reason := fmt.Sprintf("matchPolicy is Equivalent, so it gets the object converted to %s", other.GroupVersion())
+	return Decision{Called: true, Clause: ruleClause(firstMatch(w.Rules, other, r.Operation)), Reason: reason}, other
 }
 
+// equivalent reports whether two resources serve the same stored objects. Only Events are in two groups.
+func equivalent(a, b kube.Resource) bool {
+	isEvents := func(r kube.Resource) bool {
+		return r.Resource == "events" && slices.Contains([]string{"", "events.k8s.io"}, r.Group)
+	}
+	bothEvents := isEvents(a) && isEvents(b)
+	sameStorage := a.Group == b.Group || bothEvents
+	return sameStorage && a.Name() == b.Name()
+}
+
+// nearestRule explains a miss by the rule that differs least from the request.
 func (m *Matcher) nearestRule(rules []Rule, r Request) Decision {
-	var named []string
-	best, fewest := Decision{Clause: "rules"}, 4
+	const maxDifferences = 3
+	best := unrelated(rules)
+	fewest := maxDifferences + 1
 	for at, rule := range rules {
-		named = append(named, rule.Resources...)
-		differences, near := nearMiss(rule, r.Resource)
-		if !lists(rule.Operations, r.Operation) {
-			differences = append(differences, fmt.Sprintf("operations %v does not have %s", rule.Operations, r.Operation))
+		gap := compare(rule, r.Resource)
+		if !listed(rule.Operations, r.Operation) {
+			gap.add("operations %v does not have %s", rule.Operations, r.Operation)
 		}
-		// A rule that is right for something else is no slip.
-		if slices.ContainsFunc(differences, func(d string) bool { return strings.Contains(d, "is spelt") }) && len(FindUnserved(rule, m.discovery)) == 0 {
+		if !gap.near || len(gap.differences) >= fewest {
 			continue
 		}
-		if near && len(differences) < fewest {
-			fewest, best = len(differences), Decision{Clause: fmt.Sprintf("rules[%d]", at), Reason: strings.Join(differences, ", and "), Code: findings.RuleMatchesNothing, Near: true}
+		// A name that is right for something else is no misspelling.
+		if gap.slip == misspelt && len(FindUnserved(rule, m.discovery)) == 0 {
+			continue
 		}
-	}
-	switch {
-	case strings.Contains(best.Reason, "subresources"):
-		best.Code = findings.SubresourceNotMatched
-	case len(rules) == 0:
-		best.Reason = "it has no rules"
-	case !best.Near:
-		best.Reason = "they are for " + words.List(slices.Compact(named))
+
+		fewest = len(gap.differences)
+		best = Decision{Clause: ruleClause(at), Reason: gap.String(), Miss: NearRule, Near: true}
+		if gap.slip == lacksSubresource {
+			best.Miss = Subresource
+		}
 	}
 	return best
 }
 
-// Selects applies a selector, of which an absent one selects everything.
-func Selects(selector *metav1.LabelSelector, set map[string]string) bool {
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	return selector == nil || err == nil && parsed.Matches(labels.Set(set))
-}
+func unrelated(rules []Rule) Decision {
+	if len(rules) == 0 {
+		return Decision{Clause: "rules", Reason: "it has no rules", Miss: Unrelated}
+	}
 
-// unmet names the part of a selector that a set of labels fails.
-func unmet(selector *metav1.LabelSelector, set map[string]string, owner string) string {
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	if err != nil {
-		return err.Error()
+	var resources []string
+	for _, rule := range rules {
+		resources = append(resources, rule.Resources...)
 	}
-	requirements, _ := parsed.Requirements()
-	for _, requirement := range requirements {
-		if value, has := set[requirement.Key()]; requirement.Matches(labels.Set(set)) {
-			continue
-		} else if has {
-			return fmt.Sprintf("it wants %s, and %s has %s=%s", requirement.String(), owner, requirement.Key(), value)
-		}
-		return fmt.Sprintf("it wants %s, and %s has no label %s", requirement.String(), owner, requirement.Key())
-	}
-	return owner + " cannot have labels"
-}
-
-func bySelectors(w *admissionv1.MutatingWebhook, r Request) (Decision, bool) {
-	missed := Decision{Code: findings.SelectorMismatch, Near: true}
-	isNamespace := r.Resource.Group == "" && r.Resource.Resource == "namespaces"
-	if (r.Resource.Namespaced || isNamespace) && !Selects(w.NamespaceSelector, r.NamespaceLabels) {
-		missed.Clause, missed.Reason = "namespaceSelector", unmet(w.NamespaceSelector, r.NamespaceLabels, "namespace "+r.Namespace)
-		if r.Object != nil && !isNamespace && Selects(w.NamespaceSelector, r.Object.GetLabels()) {
-			missed.Reason += "; the object has that label, and only an objectSelector would see it"
-		}
-		return missed, false
-	}
-	selector := w.ObjectSelector
-	if selector == nil || len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
-		return missed, true
-	}
-	missed.Clause, missed.Reason = "objectSelector", "a CONNECT request has no object with labels"
-	for _, object := range []*unstructured.Unstructured{r.OldObject, r.Object} {
-		if object == nil || r.Operation == admissionv1.Connect {
-			continue
-		}
-		if Selects(selector, object.GetLabels()) {
-			return missed, true
-		}
-		missed.Reason = unmet(selector, object.GetLabels(), "the "+object.GetKind())
-	}
-	return missed, false
+	return Decision{Clause: "rules", Reason: "they are for " + words.List(slices.Compact(resources)), Miss: Unrelated}
 }

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -16,8 +17,8 @@ import (
 	"k8s.io/streaming/pkg/httpstream/spdy"
 )
 
-// corkedDialer is client-go's SPDY over WebSocket, with a cork in between. SPDY
-// writes each frame in three pieces, which would stay three at every hop to the pod.
+// corkedDialer is client-go's SPDY over WebSocket, with writes joined as TCP_CORK joins them.
+// SPDY writes each frame in three pieces, which would stay three packets at every hop to the pod.
 type corkedDialer struct {
 	address *url.URL
 	config  *rest.Config
@@ -33,7 +34,8 @@ func (d *corkedDialer) Dial(protocols ...string) (httpstream.Connection, string,
 	if err != nil {
 		return nil, "", err
 	}
-	socket, err := websocket.Negotiate(transport, holder, request, constants.WebsocketsSPDYTunnelingPrefix+protocols[0])
+	protocol := constants.WebsocketsSPDYTunnelingPrefix + protocols[0]
+	socket, err := websocket.Negotiate(transport, holder, request, protocol)
 	if err != nil {
 		return nil, "", err
 	}
@@ -63,7 +65,8 @@ func (c *corkedConn) Write(p []byte) (int, error) {
 func (c *corkedConn) cork(on bool) (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.corked = on; len(c.held) > 0 {
+	c.corked = on
+	if len(c.held) > 0 {
 		_, err = c.Conn.Write(c.held)
 		c.held = c.held[:0]
 	}
@@ -80,8 +83,6 @@ type corkedWriter struct {
 func (w corkedWriter) Write(p []byte) (int, error) {
 	_ = w.conn.cork(true) // nothing is held yet
 	n, err := w.stream.Write(p)
-	if flushErr := w.conn.cork(false); err == nil {
-		err = flushErr
-	}
-	return n, err
+	flushErr := w.conn.cork(false)
+	return n, cmp.Or(err, flushErr)
 }

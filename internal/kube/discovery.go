@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 
@@ -49,13 +50,14 @@ func (c *Client) Discover(ctx context.Context) (*Discovery, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeouts.APIRequest)
 	defer cancel()
 	_, lists, err := discovery.ToDiscoveryInterfaceWithContext(c.Discovery()).ServerGroupsAndResourcesWithContext(ctx)
-	served := &Discovery{}
-	if failed, partial := discovery.GroupDiscoveryFailedErrorGroups(err); partial {
-		for version := range failed {
-			served.Unlisted = append(served.Unlisted, version.Group)
-		}
-	} else if err != nil {
+	failed, isPartial := discovery.GroupDiscoveryFailedErrorGroups(err)
+	if err != nil && !isPartial {
 		return nil, fmt.Errorf("listing the cluster's resources: %w", err)
+	}
+
+	served := &Discovery{}
+	for version := range failed {
+		served.Unlisted = append(served.Unlisted, version.Group)
 	}
 	for _, list := range lists {
 		version, err := schema.ParseGroupVersion(list.GroupVersion)
@@ -63,57 +65,83 @@ func (c *Client) Discover(ctx context.Context) (*Discovery, error) {
 			return nil, fmt.Errorf("listing the cluster's resources: %w", err)
 		}
 		for _, entry := range list.APIResources {
-			name, subresource, _ := strings.Cut(entry.Name, "/")
-			kind := version.WithKind(entry.Kind)
-			if entry.Version != "" {
-				kind.Group, kind.Version = entry.Group, entry.Version
-			}
-			served.Resources = append(served.Resources, Resource{version.WithResource(name), subresource, kind, entry.Namespaced})
+			served.Resources = append(served.Resources, resourceOf(version, entry))
 		}
 	}
 	return served, nil
 }
 
-// With returns the catalog as it would be with the CRDs installed.
-func (c *Discovery) With(crds []apiextensionsv1.CustomResourceDefinition) *Discovery {
-	with := &Discovery{Resources: slices.Clone(c.Resources), Unlisted: c.Unlisted}
+func resourceOf(version schema.GroupVersion, entry metav1.APIResource) Resource {
+	name, subresource, _ := strings.Cut(entry.Name, "/")
+	kind := version.WithKind(entry.Kind)
+	if entry.Version != "" { // a subresource whose body is of another group, such as scale
+		kind = schema.GroupVersionKind{Group: entry.Group, Version: entry.Version, Kind: entry.Kind}
+	}
+	return Resource{
+		GroupVersionResource: version.WithResource(name),
+		Subresource:          subresource,
+		Kind:                 kind,
+		Namespaced:           entry.Namespaced,
+	}
+}
+
+// With returns what the cluster would serve with the CRDs installed.
+func (d *Discovery) With(crds []apiextensionsv1.CustomResourceDefinition) *Discovery {
+	with := &Discovery{Resources: slices.Clone(d.Resources), Unlisted: d.Unlisted}
 	for _, crd := range crds {
 		for _, version := range crd.Spec.Versions {
-			if !version.Served {
-				continue
-			}
-			gv := schema.GroupVersion{Group: crd.Spec.Group, Version: version.Name}
-			main := Resource{gv.WithResource(crd.Spec.Names.Plural), "", gv.WithKind(crd.Spec.Names.Kind), crd.Spec.Scope == apiextensionsv1.NamespaceScoped}
-			status, scale := main, main
-			status.Subresource = "status"
-			scale.Subresource, scale.Kind = "scale", schema.GroupVersionKind{Group: "autoscaling", Version: "v1", Kind: "Scale"}
-			with.Resources = append(with.Resources, main)
-			if version.Subresources != nil && version.Subresources.Status != nil {
-				with.Resources = append(with.Resources, status)
-			}
-			if version.Subresources != nil && version.Subresources.Scale != nil {
-				with.Resources = append(with.Resources, scale)
+			if version.Served {
+				with.Resources = append(with.Resources, customResources(crd.Spec, version)...)
 			}
 		}
 	}
 	return with
 }
 
+// customResources are the resource and the subresources of one version of a CRD.
+func customResources(
+	spec apiextensionsv1.CustomResourceDefinitionSpec,
+	version apiextensionsv1.CustomResourceDefinitionVersion,
+) []Resource {
+	groupVersion := schema.GroupVersion{Group: spec.Group, Version: version.Name}
+	main := Resource{
+		GroupVersionResource: groupVersion.WithResource(spec.Names.Plural),
+		Kind:                 groupVersion.WithKind(spec.Names.Kind),
+		Namespaced:           spec.Scope == apiextensionsv1.NamespaceScoped,
+	}
+	resources := []Resource{main}
+	if version.Subresources == nil {
+		return resources
+	}
+	if version.Subresources.Status != nil {
+		status := main
+		status.Subresource = "status"
+		resources = append(resources, status)
+	}
+	if version.Subresources.Scale != nil {
+		scale := main
+		scale.Subresource = "scale"
+		scale.Kind = schema.GroupVersionKind{Group: "autoscaling", Version: "v1", Kind: "Scale"}
+		resources = append(resources, scale)
+	}
+	return resources
+}
+
 // Find returns the first resource that is as wanted.
-func (c *Discovery) Find(wanted func(Resource) bool) (Resource, bool) {
-	if at := slices.IndexFunc(c.Resources, wanted); at >= 0 {
-		return c.Resources[at], true
+func (d *Discovery) Find(wanted func(Resource) bool) (Resource, bool) {
+	if at := slices.IndexFunc(d.Resources, wanted); at >= 0 {
+		return d.Resources[at], true
 	}
 	return Resource{}, false
 }
 
 // ForKind returns the main resource that holds a kind.
-func (c *Discovery) ForKind(kind schema.GroupVersionKind) (Resource, bool) {
-	return c.Find(func(r Resource) bool { return r.Subresource == "" && r.Kind == kind })
+func (d *Discovery) ForKind(kind schema.GroupVersionKind) (Resource, bool) {
+	return d.Find(func(r Resource) bool { return r.Subresource == "" && r.Kind == kind })
 }
 
 // HasGroup reports whether the cluster serves anything in an API group.
-func (c *Discovery) HasGroup(group string) bool {
-	_, ok := c.Find(func(r Resource) bool { return r.Group == group })
-	return ok || slices.Contains(c.Unlisted, group)
+func (d *Discovery) HasGroup(group string) bool {
+	_, ok := d.Find(func(r Resource) bool { return r.Group == group })
+	return ok || slices.Contains(d.Unlisted, group)
 }

@@ -18,7 +18,7 @@ type Permission struct {
 	Group string
 	// Resource may name a subresource, as in "pods/exec".
 	Resource string
-	// Namespace is where the right is needed. Empty means everywhere.
+	// Namespace is where the permission is needed. Empty means everywhere.
 	Namespace string
 	// Names limits it to those objects.
 	Names []string
@@ -31,9 +31,12 @@ type Permission struct {
 func (c *Client) Missing(ctx context.Context, permissions []Permission) ([]Permission, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeouts.APIRequest)
 	defer cancel()
-	if all, err := c.can(ctx, Permission{Group: "*", Resource: "*"}, "*", ""); all || err != nil {
+	isAdmin, err := c.can(ctx, Permission{Group: "*", Resource: "*"}, "*", "")
+	if isAdmin || err != nil {
 		return nil, err
 	}
+
+	// Each check has a slot of its own, which holds the verb if that is refused.
 	refused := make([][]string, len(permissions))
 	var checks errgroup.Group
 	for i, permission := range permissions {
@@ -54,17 +57,21 @@ func (c *Client) Missing(ctx context.Context, permissions []Permission) ([]Permi
 	if err := checks.Wait(); err != nil {
 		return nil, err
 	}
+
 	var missing []Permission
 	for i, permission := range permissions {
-		if permission.Verbs = slices.DeleteFunc(refused[i], func(verb string) bool { return verb == "" }); len(permission.Verbs) > 0 {
+		permission.Verbs = slices.DeleteFunc(refused[i], func(verb string) bool { return verb == "" })
+		if len(permission.Verbs) > 0 {
 			missing = append(missing, permission)
 		}
 	}
 	return missing, nil
 }
 
+// canForEach asks about all objects of the resource, and failing that about each named one.
 func (c *Client) canForEach(ctx context.Context, permission Permission, verb string) (bool, error) {
-	if allowed, err := c.can(ctx, permission, verb, ""); allowed || err != nil || len(permission.Names) == 0 {
+	allowed, err := c.can(ctx, permission, verb, "")
+	if allowed || err != nil || len(permission.Names) == 0 {
 		return allowed, err
 	}
 	for _, name := range permission.Names {
@@ -77,11 +84,16 @@ func (c *Client) canForEach(ctx context.Context, permission Permission, verb str
 
 func (c *Client) can(ctx context.Context, permission Permission, verb, name string) (bool, error) {
 	resource, subresource, _ := strings.Cut(permission.Resource, "/")
-	review, err := c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-			Namespace: permission.Namespace, Verb: verb, Group: permission.Group, Resource: resource, Subresource: subresource, Name: name,
-		}},
-	}, metav1.CreateOptions{})
+	question := &authorizationv1.SelfSubjectAccessReview{}
+	question.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
+		Verb:        verb,
+		Group:       permission.Group,
+		Resource:    resource,
+		Subresource: subresource,
+		Namespace:   permission.Namespace,
+		Name:        name,
+	}
+	review, err := c.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
 	if err != nil {
 		return false, fmt.Errorf("checking your permissions: %w", err)
 	}

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/whdev/whdev/internal/kube/names"
 )
 
 const identityTimeout = 5 * time.Second
@@ -17,8 +19,8 @@ const identityTimeout = 5 * time.Second
 // ErrClusterReplaced reports that a pinned cluster's own address leads to another cluster.
 var ErrClusterReplaced = errors.New("another cluster has taken the place of the run's")
 
-// Pin leads back to one cluster, whatever becomes of the kubeconfig. A
-// context's name does not: it is the same for every cluster that kind makes.
+// Pin identifies one cluster, and can connect to it whatever becomes of the kubeconfig.
+// A context's name would not do: it is the same for every cluster that kind makes.
 type Pin struct {
 	Selection Selection
 	Namespace string
@@ -30,15 +32,22 @@ type Pin struct {
 }
 
 // Pin reads the cluster's identity.
-func (c *Client) Pin(ctx context.Context) (pin Pin, err error) {
-	pin = Pin{Selection: c.Selection, Namespace: c.Namespace, Kubeconfig: c.Kubeconfig}
-	// The second is for a user who may not read namespaces. Every run reads ClusterRoles.
-	for _, pin.Path = range []string{"/api/v1/namespaces/kube-system", "/apis/rbac.authorization.k8s.io/v1/clusterroles/system:basic-user"} {
-		if pin.UID, err = c.uidAt(ctx, pin.Path); err == nil {
+func (c *Client) Pin(ctx context.Context) (Pin, error) {
+	lastingObjects := []string{
+		"/api/v1/namespaces/kube-system",
+		// This one is for a user who may not read namespaces. Every run reads ClusterRoles.
+		names.ClusterRolesPath + "/system:basic-user",
+	}
+	var err error
+	for _, path := range lastingObjects {
+		pin := Pin{Selection: c.Selection, Namespace: c.Namespace, Kubeconfig: c.Kubeconfig, Path: path}
+		pin.UID, err = c.uidAt(ctx, path)
+		if err == nil {
 			return pin, nil
 		}
 	}
-	return Pin{}, fmt.Errorf("telling this cluster from others: %w; whdev must be able to get the namespace kube-system", err)
+	return Pin{}, fmt.Errorf("telling this cluster from others: %w; "+
+		"whdev must be able to get the namespace kube-system", err)
 }
 
 func (c *Client) uidAt(ctx context.Context, path string) (types.UID, error) {
@@ -63,40 +72,44 @@ func (p Pin) Verify(ctx context.Context, client *Client) error {
 	return nil
 }
 
-// Connect returns a new client for the pinned cluster. Where the pinned
-// kubeconfig no longer works, it tries the user's own again, which may have
-// new credentials or a new address.
+// Connect returns a new client for the pinned cluster. Where the pinned kubeconfig no longer
+// works, it tries the user's own again, which may have new credentials or a new address.
 func (p Pin) Connect(ctx context.Context) (*Client, error) {
-	loader := p.Selection.Loader()
-	if p.Kubeconfig != nil {
-		var err error
-		if loader, err = clientcmd.NewClientConfigFromBytes(p.Kubeconfig); err != nil {
-			return nil, err
-		}
+	pinned, pinnedErr := p.connectAsPinned()
+	if pinnedErr == nil {
+		pinnedErr = p.adopt(ctx, pinned)
 	}
-	pinned, err := connect(p.Selection, loader)
-	if err == nil {
-		err = p.adopt(ctx, pinned)
-	}
-	if err == nil {
+	if pinnedErr == nil {
 		return pinned, nil
 	}
-	current, currentErr := Connect(p.Selection)
-	if currentErr != nil || bytes.Equal(current.Kubeconfig, p.Kubeconfig) {
+
+	current, err := Connect(p.Selection)
+	if err != nil || bytes.Equal(current.Kubeconfig, p.Kubeconfig) {
+		return nil, pinnedErr
+	}
+	err = p.adopt(ctx, current)
+	switch {
+	case err == nil:
+		return current, nil
+	case !errors.Is(err, ErrClusterReplaced):
+		return nil, pinnedErr
+	case pinned != nil && pinned.Config.Host == current.Config.Host:
+		return nil, err // the pinned kubeconfig failed on the new cluster's certificate
+	}
+	return nil, fmt.Errorf("%w; context %q now leads to another cluster, which this run does not enter: "+
+		"start whdev again to use that one", pinnedErr, p.Selection.Context)
+}
+
+// connectAsPinned uses the kubeconfig that last worked, whatever the user's files say now.
+func (p Pin) connectAsPinned() (*Client, error) {
+	if p.Kubeconfig == nil {
+		return Connect(p.Selection)
+	}
+	loader, err := clientcmd.NewClientConfigFromBytes(p.Kubeconfig)
+	if err != nil {
 		return nil, err
 	}
-	currentErr = p.adopt(ctx, current)
-	sameAddress := pinned != nil && pinned.Config.Host == current.Config.Host
-	switch {
-	case currentErr == nil:
-		return current, nil
-	case errors.Is(currentErr, ErrClusterReplaced) && sameAddress:
-		return nil, currentErr // the pinned kubeconfig failed on the new cluster's certificate
-	case errors.Is(currentErr, ErrClusterReplaced):
-		return nil, fmt.Errorf("%w; context %q now leads to another cluster, which this run does not enter: start whdev again to use that one",
-			err, p.Selection.Context)
-	}
-	return nil, err
+	return connect(p.Selection, loader)
 }
 
 // adopt gives a verified client the pinned namespace, and closes any other.

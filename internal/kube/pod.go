@@ -23,6 +23,9 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 )
 
+// maxStreamError limits what is read of a container runtime's error about a stream.
+const maxStreamError = 4 << 10
+
 // Pod opens streams into a pod: over WebSocket, and over SPDY where that fails.
 type Pod struct {
 	Client          kubernetes.Interface
@@ -30,8 +33,14 @@ type Pod struct {
 	Namespace, Name string
 }
 
+// Pod returns the way into one pod.
+func (c *Client) Pod(namespace, name string) Pod {
+	return Pod{Client: c, Config: c.Config, Namespace: namespace, Name: name}
+}
+
 func (p Pod) url(subresource string) *url.URL {
-	return p.Client.CoreV1().RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name).SubResource(subresource).URL()
+	pod := p.Client.CoreV1().RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name)
+	return pod.SubResource(subresource).URL()
 }
 
 func shouldFallBack(err error) bool {
@@ -60,7 +69,8 @@ func (p Pod) PortForward(port int) (io.ReadWriteCloser, error) {
 		return nil, err
 	}
 	overSPDY := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, address)
-	conn, _, err := portforward.NewFallbackDialerForStreaming(overWebSocket, overSPDY, shouldFallBack).Dial(portforward.PortForwardProtocolV1Name)
+	dialer := portforward.NewFallbackDialerForStreaming(overWebSocket, overSPDY, shouldFallBack)
+	conn, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
 	if err != nil {
 		return nil, err
 	}
@@ -90,11 +100,19 @@ func (p Pod) PortForward(port int) (io.ReadWriteCloser, error) {
 		into.CloseWithError(err)
 	}()
 	go func() {
-		if problem, _ := io.ReadAll(io.LimitReader(problems, 4<<10)); len(problem) > 0 {
+		problem, _ := io.ReadAll(io.LimitReader(problems, maxStreamError))
+		if len(problem) > 0 {
 			into.CloseWithError(errors.New(string(problem)))
 		}
 	}()
-	return stream{from, corkedWriter{data, &overWebSocket.conn}, func() { _ = from.Close(); hangUp() }}, nil
+	return stream{
+		Reader: from,
+		Writer: corkedWriter{stream: data, conn: &overWebSocket.conn},
+		close: func() {
+			_ = from.Close()
+			hangUp()
+		},
+	}, nil
 }
 
 // Exec runs a command in one of the pod's containers. A failure of the command is
@@ -125,14 +143,23 @@ func (p Pod) Exec(ctx context.Context, container string, command ...string) (io.
 	fromStdout, stdout := io.Pipe()
 	go func() {
 		var stderr firstWrite
-		err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
+		streams := remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr}
+		err := executor.StreamWithContext(ctx, streams)
 		if said := stderr.text.Load(); err != nil && said != nil {
 			err = fmt.Errorf("%w: %s", err, strings.TrimSpace(*said))
 		}
 		stdout.CloseWithError(err)
 		_ = stdin.CloseWithError(err)
 	}()
-	return stream{fromStdout, toStdin, func() { cancel(); _ = fromStdout.Close(); _ = toStdin.Close() }}, nil
+	return stream{
+		Reader: fromStdout,
+		Writer: toStdin,
+		close: func() {
+			cancel()
+			_ = fromStdout.Close()
+			_ = toStdin.Close()
+		},
+	}, nil
 }
 
 // firstWrite keeps the start of a command's error output.
@@ -141,11 +168,6 @@ type firstWrite struct{ text atomic.Pointer[string] }
 func (w *firstWrite) Write(p []byte) (int, error) {
 	w.text.CompareAndSwap(nil, new(string(p)))
 	return len(p), nil
-}
-
-// Pod returns the way into one pod.
-func (c *Client) Pod(namespace, name string) Pod {
-	return Pod{Client: c, Config: c.Config, Namespace: namespace, Name: name}
 }
 
 // AsConn lets a TLS client use a stream. The result has no addresses and no deadlines.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -14,36 +15,52 @@ import (
 // for each namespace, and a ClusterRole for the rest. Each is named for what it
 // holds, so applying one never changes another.
 func RoleFor(user string, permissions []Permission) string {
-	rules := map[string][]string{}
+	rulesByNamespace := map[string][]string{}
 	for _, permission := range permissions {
-		rule := fmt.Sprintf("- {apiGroups: [%q], resources: [%s], verbs: [%s]", permission.Group, permission.Resource, strings.Join(permission.Verbs, ", "))
-		if len(permission.Names) > 0 {
-			rule += ", resourceNames: " + quotedList(permission.Names)
-		}
-		rules[permission.Namespace] = append(rules[permission.Namespace], rule+"}\n")
+		rulesByNamespace[permission.Namespace] = append(rulesByNamespace[permission.Namespace], permission.rule())
 	}
 	var documents []string
-	for _, namespace := range slices.Sorted(maps.Keys(rules)) {
-		kind, where := "ClusterRole", ""
-		if namespace != "" {
-			kind, where = "Role", fmt.Sprintf("  namespace: %q\n", namespace)
+	for _, namespace := range slices.Sorted(maps.Keys(rulesByNamespace)) {
+		kind := "Role"
+		if namespace == "" {
+			kind = "ClusterRole"
 		}
-		text := strings.Join(slices.Compact(slices.Sorted(slices.Values(rules[namespace]))), "")
-		role := fmt.Sprintf("whdev-user-%.5x", sha256.Sum256([]byte(text)))
-		binding := fmt.Sprintf("%s-%.5x", role, sha256.Sum256([]byte(user)))
-		const head = "apiVersion: " + rbacv1.GroupName + "/v1\nkind: %s\nmetadata:\n  name: %s\n%s"
-		documents = append(documents,
-			fmt.Sprintf(head+"rules:\n%s", kind, role, where, text),
-			fmt.Sprintf(head+"roleRef: {apiGroup: %s, kind: %s, name: %s}\nsubjects:\n- {apiGroup: %[4]s, kind: User, name: %[7]q}\n",
-				kind+"Binding", binding, where, rbacv1.GroupName, kind, role, user))
+		rules := strings.Join(slices.Compact(slices.Sorted(slices.Values(rulesByNamespace[namespace]))), "")
+		roleName := "whdev-user-" + shortHash(rules)
+		role := rbacHeader(kind, roleName, namespace) + "rules:\n" + rules
+
+		binding := rbacHeader(kind+"Binding", roleName+"-"+shortHash(user), namespace) +
+			fmt.Sprintf("roleRef: {apiGroup: %s, kind: %s, name: %s}\n", rbacv1.GroupName, kind, roleName) +
+			fmt.Sprintf("subjects:\n- {apiGroup: %s, kind: User, name: %q}\n", rbacv1.GroupName, user)
+		documents = append(documents, role, binding)
 	}
 	return strings.Join(documents, "---\n")
 }
 
+// rule is the permission as one line of a role's rules.
+func (p Permission) rule() string {
+	verbs := strings.Join(p.Verbs, ", ")
+	rule := fmt.Sprintf("apiGroups: [%q], resources: [%s], verbs: [%s]", p.Group, p.Resource, verbs)
+	if len(p.Names) > 0 {
+		rule += ", resourceNames: " + quotedList(p.Names)
+	}
+	return "- {" + rule + "}\n"
+}
+
+func rbacHeader(kind, name, namespace string) string {
+	header := fmt.Sprintf("apiVersion: %s\nkind: %s\nmetadata:\n  name: %s\n", rbacv1.SchemeGroupVersion, kind, name)
+	if namespace != "" {
+		header += fmt.Sprintf("  namespace: %q\n", namespace)
+	}
+	return header
+}
+
+func shortHash(text string) string { return fmt.Sprintf("%.5x", sha256.Sum256([]byte(text))) }
+
 func quotedList(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range slices.Sorted(slices.Values(names)) {
-		quoted[i] = fmt.Sprintf("%q", name)
+	var quoted []string
+	for _, name := range slices.Sorted(slices.Values(names)) {
+		quoted = append(quoted, strconv.Quote(name))
 	}
 	return "[" + strings.Join(quoted, ", ") + "]"
 }

@@ -2,70 +2,39 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
-	"net/http"
-	"path"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-
-	"github.com/whdev/whdev/internal/base/timeouts"
+	watchtools "k8s.io/client-go/tools/watch"
 )
 
-// Watch calls changed with each version of the object at objectPath, the
-// deleted one included, until ctx ends. It can miss versions while the
-// connection is down, so callers also poll.
-func (c *Client) Watch(ctx context.Context, objectPath string, changed func(object metav1.ObjectMeta, deleted bool)) {
-	collection, name := path.Split(objectPath)
-	for ctx.Err() == nil {
-		stream, err := c.Request(http.MethodGet, collection).Param("watch", "true").Param("fieldSelector", "metadata.name="+name).Stream(ctx)
+// rewatchPause is the pause before a watch that has ended is opened again.
+const rewatchPause = 2 * time.Second
+
+// Watch calls changed with each version of a cluster-scoped object, the deleted one included, until
+// ctx ends. It needs no permission to list, and so can miss versions while the connection is down:
+// callers also poll.
+func (c *Client) Watch(
+	ctx context.Context,
+	resource schema.GroupVersionResource,
+	name string,
+	changed func(object metav1.ObjectMeta, deleted bool),
+) {
+	report := func(event watch.Event) (done bool, _ error) {
+		object, isObject := event.Object.(*metav1.PartialObjectMetadata)
+		if isObject {
+			changed(object.ObjectMeta, event.Type == watch.Deleted)
+		}
+		return !isObject, nil // anything else is the Status of an error
+	}
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		// Without a resourceVersion a watch starts from the current state, so it is never too old.
+		events, err := c.metadata.Resource(resource).Watch(ctx, metav1.SingleObject(metav1.ObjectMeta{Name: name}))
 		if err == nil {
-			for events := json.NewDecoder(stream); ; {
-				var event struct {
-					Type   watch.EventType
-					Object metav1.PartialObjectMetadata
-				}
-				if events.Decode(&event) != nil || event.Type == watch.Error {
-					break
-				}
-				changed(event.Object.ObjectMeta, event.Type == watch.Deleted)
-			}
-			_ = stream.Close()
+			_, _ = watchtools.UntilWithoutRetry(ctx, events, report) // however it ends, the next one follows
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(2 * time.Second):
-		}
-	}
-}
-
-// Now is the API server's time, to the second. A laptop's clock may be far off.
-func (c *Client) Now(ctx context.Context) (time.Time, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeouts.APIRequest)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.Request(http.MethodGet, "/version").URL().String(), nil)
-	if err != nil {
-		return time.Time{}, err
-	}
-	response, err := c.API.Client.Do(request)
-	if err != nil {
-		return time.Time{}, fmt.Errorf("reading the API server's clock: %w", err)
-	}
-	_ = response.Body.Close()
-	return http.ParseTime(response.Header.Get("Date"))
-}
-
-// LastWriter names the field manager, other than except, that last changed an object.
-func LastWriter(object metav1.ObjectMeta, except string) string {
-	entries := slices.DeleteFunc(slices.Clone(object.ManagedFields), func(e metav1.ManagedFieldsEntry) bool {
-		return e.Manager == except || e.Time == nil || e.Subresource != ""
-	})
-	if len(entries) == 0 {
-		return "an unknown writer"
-	}
-	slices.Reverse(entries) // of two in one second, the later entry wins
-	return slices.MaxFunc(entries, func(a, b metav1.ManagedFieldsEntry) int { return a.Time.Compare(b.Time.Time) }).Manager
+	}, rewatchPause)
 }

@@ -3,6 +3,7 @@
 package parallel
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 )
@@ -16,6 +17,16 @@ func Each[T any](items []T, do func(T) error) error { return EachUpTo(writeLimit
 // EachUpTo calls do for every item, at most limit at a time. A failure does not stop the
 // others. It returns all errors, in the order of the items.
 func EachUpTo[T any](limit int, items []T, do func(T) error) error {
+	return errors.Join(run(limit, items, do)...)
+}
+
+// FirstError is Each for work whose items tend to fail for one cause. It returns only
+// the error of the first item that failed.
+func FirstError[T any](items []T, do func(T) error) error {
+	return cmp.Or(run(writeLimit, items, do)...)
+}
+
+func run[T any](limit int, items []T, do func(T) error) []error {
 	errs := make([]error, len(items))
 	slots := make(chan struct{}, limit)
 	var all sync.WaitGroup
@@ -27,5 +38,5 @@ func EachUpTo[T any](limit int, items []T, do func(T) error) error {
 		})
 	}
 	all.Wait()
-	return errors.Join(errs...)
+	return errs
 }

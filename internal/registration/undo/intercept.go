@@ -3,7 +3,6 @@ package undo
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/whdev/whdev/internal/kube/names"
@@ -17,9 +16,15 @@ type Intercept struct {
 	Copy     string    `json:"twin"`
 }
 
+// NewIntercept is the step that ends a generation's intercept of an installed configuration.
+func NewIntercept(original names.Ref, generation string) Intercept {
+	return Intercept{Original: original, Copy: names.CopyName(original.Name, generation)}
+}
+
 // CopyRef names the intercepting copy.
 func (i Intercept) CopyRef() names.Ref { return names.Ref{Resource: i.Original.Resource, Name: i.Copy} }
 
+// configuration is what undoing reads of a webhook configuration.
 type configuration struct {
 	Metadata rawclient.Metadata
 	Webhooks []struct {
@@ -27,36 +32,44 @@ type configuration struct {
 	}
 }
 
-// end removes the exclusion and then the intercepting copy. The claim goes in the same
-// write as the exclusion, and an exclusion is only ever added to a version
-// that has the claim, so a write still in flight cannot bring it back.
+// end removes the exclusion and then the intercepting copy, so that no request skips both.
 func (i Intercept) end(ctx context.Context, api rawclient.API, generation string) error {
-	claim := names.ClaimPrefix + generation
-	err := rawclient.Edit(ctx, api, i.Original.Path(), func(c *configuration) (ops []rawclient.Op, _ error) {
-		if _, ok := c.Metadata.Annotations[claim]; ok {
-			ops = append(ops, rawclient.Remove(rawclient.AnnotationPath(claim)))
-		}
-		for w, webhook := range c.Webhooks {
-			for m, condition := range webhook.MatchConditions {
-				if condition.Name == claim {
-					ops = append(ops, rawclient.Remove(fmt.Sprintf("/webhooks/%d/matchConditions/%d", w, m)))
-				}
-			}
-		}
-		return ops, nil
+	err := rawclient.Edit(ctx, api, i.Original.Path(), func(original *configuration) ([]rawclient.Op, error) {
+		return original.removeClaim(names.ClaimPrefix + generation), nil
 	})
-	if err != nil && !rawclient.HasCode(err, http.StatusNotFound) {
+	if rawclient.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("removing the exclusion from %s: %w", i.Original.Name, err)
 	}
-	err = rawclient.Edit(ctx, api, i.CopyRef().Path(), func(c *configuration) ([]rawclient.Op, error) {
-		at := slices.Index(c.Metadata.Finalizers, names.InterceptFinalizer)
-		if at < 0 || names.GenerationIn(c.Metadata.Labels) != generation {
-			return nil, nil
-		}
-		return []rawclient.Op{rawclient.Remove(fmt.Sprintf("/metadata/finalizers/%d", at))}, nil
+	err = rawclient.Edit(ctx, api, i.CopyRef().Path(), func(intercepting *configuration) ([]rawclient.Op, error) {
+		return intercepting.removeFinalizer(generation), nil
 	})
-	if err != nil && !rawclient.HasCode(err, http.StatusNotFound) {
+	if rawclient.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("releasing %s: %w", i.Copy, err)
 	}
 	return deleteOwned(ctx, api, i.CopyRef().Path(), generation)
+}
+
+// removeClaim removes the claim and its exclusions in one write. An exclusion is only ever added
+// to a version that has the claim, so a write that is still in flight cannot bring one back.
+func (c *configuration) removeClaim(claim string) (ops []rawclient.Op) {
+	if _, isClaimed := c.Metadata.Annotations[claim]; isClaimed {
+		ops = append(ops, rawclient.Remove(rawclient.AnnotationPath(claim)))
+	}
+	for i, webhook := range c.Webhooks {
+		for j, condition := range webhook.MatchConditions {
+			if condition.Name == claim {
+				ops = append(ops, rawclient.Remove(fmt.Sprintf("/webhooks/%d/matchConditions/%d", i, j)))
+			}
+		}
+	}
+	return ops
+}
+
+func (c *configuration) removeFinalizer(generation string) []rawclient.Op {
+	at := slices.Index(c.Metadata.Finalizers, names.InterceptFinalizer)
+	isOwn := names.GenerationIn(c.Metadata.Labels) == generation
+	if at < 0 || !isOwn {
+		return nil
+	}
+	return []rawclient.Op{rawclient.Remove(fmt.Sprintf("/metadata/finalizers/%d", at))}
 }

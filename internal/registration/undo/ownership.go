@@ -3,7 +3,6 @@ package undo
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/whdev/whdev/internal/kube/names"
@@ -39,49 +38,52 @@ func (r Redirect) applier() (ManagedFields, bool) {
 	return latest, latest.isApplier()
 }
 
-// managersMeanwhile says whose a field is while the redirect lasts. An apply
-// removes only fields of its own, and a url left beside a service is invalid.
-// So the applier gets all of the redirect, and its next apply replaces that whole.
-func (r Redirect) managersMeanwhile(f field) []ManagedFields {
+// managersDuringRun says who manages a field while the redirect lasts. A server-side apply removes
+// only fields that it manages, and a url that stayed beside its service would be invalid. So the
+// applier gets all fields of the redirect, and its next apply replaces them together.
+func (r Redirect) managersDuringRun(f field) []ManagedFields {
 	if !f.within(conversionField) {
 		return r.formerManagers(f)
 	}
-	applier, ok := r.applier()
-	injectedBundle := f == caBundleField && r.Original.Webhook != nil && !applier.has(f)
-	if !ok || injectedBundle {
+	applier, hasApplier := r.applier()
+	isInjectedBundle := f == caBundleField && r.Original.Webhook != nil && !applier.has(f)
+	if !hasApplier || isInjectedBundle {
 		return nil
 	}
 	return []ManagedFields{applier}
 }
 
-// ReleaseFields makes whdev the manager of nothing in a CRD, but for the
+// ReleaseFields makes whdev the manager of nothing in a CRD, apart from the
 // annotation of a redirect that is in force.
 func ReleaseFields(ctx context.Context, api rawclient.API, name string) error {
-	err := rawclient.Edit(ctx, api, names.CRDsPath+"/"+name, func(crd *CRD) ([]rawclient.Op, error) {
-		entries := crd.Metadata.ManagedFields
-		ours := slices.IndexFunc(entries, ManagedFields.isWhdev)
-		if ours < 0 {
-			return nil, nil
-		}
-		stored, redirected := crd.Metadata.Annotations[names.RedirectAnnotation]
-		if !redirected {
-			return []rawclient.Op{setManagedFields(handOver(entries, func(field) []ManagedFields { return nil }))}, nil
-		}
-		redirect, err := ParseRedirect(stored)
-		if err != nil {
-			return nil, err
-		}
-		return []rawclient.Op{setManagedFields(handOver(entries, func(f field) []ManagedFields {
-			if f == annotationField(names.RedirectAnnotation) { // without a manager, an apply could prune it
-				return []ManagedFields{entries[ours]}
-			}
-			return redirect.managersMeanwhile(f)
-		}))}, nil
-	})
-	if err != nil && !rawclient.HasCode(err, http.StatusNotFound) {
+	err := rawclient.Edit(ctx, api, names.CRDsPath+"/"+name, (*CRD).releaseFields)
+	if rawclient.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("giving up whdev's managed fields in the CRD %s: %w", name, err)
 	}
 	return nil
+}
+
+func (c *CRD) releaseFields() ([]rawclient.Op, error) {
+	entries := c.Metadata.ManagedFields
+	ours := slices.IndexFunc(entries, ManagedFields.isWhdev)
+	if ours < 0 {
+		return nil, nil
+	}
+	stored, isRedirected := c.Metadata.Annotations[names.RedirectAnnotation]
+	if !isRedirected {
+		return []rawclient.Op{setManagedFields(handOver(entries, noManagers))}, nil
+	}
+	redirect, err := ParseRedirect(stored)
+	if err != nil {
+		return nil, err
+	}
+	newManagers := func(f field) []ManagedFields {
+		if f == annotationField(names.RedirectAnnotation) { // without a manager, an apply could prune it
+			return []ManagedFields{entries[ours]}
+		}
+		return redirect.managersDuringRun(f)
+	}
+	return []rawclient.Op{setManagedFields(handOver(entries, newManagers))}, nil
 }
 
 // TargetIsApplied reports whether the conversion webhook's address is as a server-side

@@ -40,7 +40,7 @@ func TestFieldsAreHandedOn(t *testing.T) {
 			map[string][]field{"helm": {caBundleField, urlField}}},
 	} {
 		redirect := Redirect{Original: test.original, Managers: test.managers}
-		if got := fieldsByManager(handOver([]ManagedFields{written}, redirect.managersMeanwhile)); !reflect.DeepEqual(got, test.want) {
+		if got := fieldsByManager(handOver([]ManagedFields{written}, redirect.managersDuringRun)); !reflect.DeepEqual(got, test.want) {
 			t.Errorf("%s: got %q", name, got)
 		}
 	}

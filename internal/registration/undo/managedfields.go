@@ -10,7 +10,7 @@ import (
 
 // The API server makes whdev the manager of each field that it writes, and a
 // server-side apply that sets such a field fails with a conflict. No write can
-// avoid that, so each write to a CRD is followed by one that hands the fields on.
+// avoid that, so each write to a CRD is followed by one that gives them to other managers.
 
 // ManagedFields is one entry of metadata.managedFields.
 type ManagedFields struct {
@@ -43,13 +43,16 @@ const (
 func annotationField(key string) field { return annotationsField + field("f:"+key+"\n") }
 
 func (f field) within(parents ...field) bool {
-	return slices.ContainsFunc(parents, func(parent field) bool { return strings.HasPrefix(string(f), string(parent)) })
+	return slices.ContainsFunc(parents, func(parent field) bool {
+		return strings.HasPrefix(string(f), string(parent))
+	})
 }
 
 // members lists the fields of the set, which is at the given path.
 func (t fieldTree) members(at field) (all []field) {
 	for key, child := range t {
-		switch below := at + field(key+"\n"); {
+		below := at + field(key+"\n")
+		switch {
 		case key == ".":
 			all = append(all, at)
 		case len(child) == 0:
@@ -103,9 +106,9 @@ func managersOf(entries []ManagedFields, fields ...field) (managers []ManagedFie
 	return managers
 }
 
-// handOver moves each of whdev's fields to the managers that heirs names for
-// it. A field with none is nobody's, and anyone may then apply it.
-func handOver(entries []ManagedFields, heirs func(field) []ManagedFields) []ManagedFields {
+// handOver moves each of whdev's fields to the managers that newManagers names for it.
+// A field that gets none is unmanaged, and anyone may then apply it.
+func handOver(entries []ManagedFields, newManagers func(field) []ManagedFields) []ManagedFields {
 	var ours []field
 	result := []ManagedFields{}
 	for _, entry := range entries {
@@ -116,18 +119,21 @@ func handOver(entries []ManagedFields, heirs func(field) []ManagedFields) []Mana
 		}
 	}
 	for _, f := range ours {
-		for _, heir := range heirs(f) {
-			at := slices.IndexFunc(result, heir.sameManager)
-			if at < 0 { // an entry goes with its last field
-				heir.Fields = nil
+		for _, manager := range newManagers(f) {
+			at := slices.IndexFunc(result, manager.sameManager)
+			if at < 0 { // the API server dropped its entry along with its last field
+				manager.Fields = nil
 				at = len(result)
-				result = append(result, heir)
+				result = append(result, manager)
 			}
 			result[at].Fields = treeOf(append(result[at].Fields.members(""), f))
 		}
 	}
 	return result
 }
+
+// noManagers makes handOver leave a field unmanaged.
+func noManagers(field) []ManagedFields { return nil }
 
 func setManagedFields(entries []ManagedFields) rawclient.Op {
 	return rawclient.Set("/metadata/managedFields", entries)

@@ -45,11 +45,11 @@ func TestTagsStayWithinAName(t *testing.T) {
 }
 
 func TestRulesStandInForADamagedPlan(t *testing.T) {
-	var stored owner
+	var stored ownerRole
 	for _, rule := range [][]string{
 		{"clusterroles", "whdev-run-abcdef"}, {"mutatingwebhookconfigurations", "whdev-run-abcdef", "shop"}, {"customresourcedefinitions", "things.example.com"},
 	} {
-		stored.Rules = append(stored.Rules, struct{ Resources, ResourceNames []string }{rule[:1], rule[1:]})
+		stored.Rules = append(stored.Rules, policyRule{Resources: rule[:1], ResourceNames: rule[1:]})
 	}
 	want := Plan{
 		Version: Version, Generation: "abcdef", CRDs: []string{"things.example.com"},

@@ -7,8 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"reflect"
-	"slices"
 
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/kube/rawclient"
@@ -25,76 +23,10 @@ type Redirect struct {
 	Ours ClientConfig `json:"ours"`
 	// Annotations asked an injector to overwrite the caBundle, and are set aside.
 	Annotations map[string]string `json:"annotations,omitempty"`
-	// Served are the versions that only the run's conversion webhook makes usable, and that it serves meanwhile.
+	// Served are the versions that the CRD serves only while the run converts them.
 	Served []string `json:"served,omitempty"`
 	// Managers had the fields that the run changed, and get them back.
 	Managers []ManagedFields `json:"managers,omitempty"`
-}
-
-// Conversion is a CRD's spec.conversion.
-type Conversion struct {
-	Strategy string             `json:"strategy"`
-	Webhook  *ConversionWebhook `json:"webhook,omitempty"`
-}
-
-// ConversionWebhook is a CRD's spec.conversion.webhook.
-type ConversionWebhook struct {
-	ClientConfig             ClientConfig `json:"clientConfig"`
-	ConversionReviewVersions []string     `json:"conversionReviewVersions"`
-}
-
-// ClientConfig says where a conversion webhook is.
-type ClientConfig struct {
-	URL      *string  `json:"url,omitempty"`
-	Service  *Service `json:"service,omitempty"`
-	CABundle []byte   `json:"caBundle,omitempty"`
-}
-
-// Service is a reference to a Service.
-type Service struct {
-	Namespace string  `json:"namespace"`
-	Name      string  `json:"name"`
-	Path      *string `json:"path,omitempty"`
-	Port      *int32  `json:"port,omitempty"`
-}
-
-// SameTarget reports whether both lead to the same place.
-func (c ClientConfig) SameTarget(other ClientConfig) bool {
-	return reflect.DeepEqual(c.URL, other.URL) && reflect.DeepEqual(c.Service, other.Service)
-}
-
-func (c ClientConfig) hasPathOf(other ClientConfig) bool {
-	return c.Service != nil && other.Service != nil && reflect.DeepEqual(c.Service.Path, other.Service.Path)
-}
-
-type crdMetadata struct {
-	rawclient.Metadata
-	ManagedFields []ManagedFields
-}
-
-// CRD is what redirecting reads of a CustomResourceDefinition.
-type CRD struct {
-	Metadata crdMetadata
-	Spec     struct {
-		Conversion Conversion
-		Versions   []struct {
-			Name            string
-			Served, Storage bool
-		}
-	}
-}
-
-// Serve returns the operations that serve the named versions or stop that,
-// and the versions that they change. The storage version is never withdrawn.
-func (c *CRD) Serve(names []string, served bool) (ops []rawclient.Op, changed []string) {
-	for i, version := range c.Spec.Versions {
-		wanted := served || version.Storage
-		if slices.Contains(names, version.Name) && version.Served != wanted {
-			ops = append(ops, rawclient.Set(fmt.Sprintf("/spec/versions/%d/served", i), wanted))
-			changed = append(changed, version.Name)
-		}
-	}
-	return ops, changed
 }
 
 // ParseRedirect reads a stored Redirect.
@@ -107,7 +39,8 @@ func ParseRedirect(stored string) (Redirect, error) {
 		return Redirect{}, err
 	}
 	if !names.IsGeneration(redirect.Generation) {
-		return Redirect{}, fmt.Errorf("the %s annotation is damaged: %q names no run", names.RedirectAnnotation, redirect.Generation)
+		return Redirect{}, fmt.Errorf("the %s annotation is damaged: %q names no run",
+			names.RedirectAnnotation, redirect.Generation)
 	}
 	return redirect, nil
 }
@@ -117,8 +50,8 @@ func ParseRedirect(stored string) (Redirect, error) {
 func restoreCRD(ctx context.Context, api rawclient.API, name, generation string) error {
 	edit := func(change func(Redirect, *CRD) []rawclient.Op) error {
 		return rawclient.Edit(ctx, api, names.CRDsPath+"/"+name, func(crd *CRD) ([]rawclient.Op, error) {
-			stored, ok := crd.Metadata.Annotations[names.RedirectAnnotation]
-			if !ok {
+			stored, isRedirected := crd.Metadata.Annotations[names.RedirectAnnotation]
+			if !isRedirected {
 				return nil, nil
 			}
 			redirect, err := ParseRedirect(stored)
@@ -135,7 +68,7 @@ func restoreCRD(ctx context.Context, api rawclient.API, name, generation string)
 	if err == nil {
 		err = edit(Redirect.restoreManagers)
 	}
-	if err != nil && !rawclient.HasCode(err, http.StatusNotFound) {
+	if rawclient.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("restoring the conversion of %s: %w", name, err)
 	}
 	return nil
@@ -143,7 +76,8 @@ func restoreCRD(ctx context.Context, api rawclient.API, name, generation string)
 
 func (r Redirect) restoreSpec(crd *CRD) (ops []rawclient.Op) {
 	current := crd.Spec.Conversion
-	if current.Webhook != nil && current.Webhook.ClientConfig.SameTarget(r.Ours) {
+	stillLeadsToRun := current.Webhook != nil && current.Webhook.ClientConfig.SameTarget(r.Ours)
+	if stillLeadsToRun {
 		ops, _ = crd.Serve(r.Served, false)
 	}
 	ops = append(ops, rawclient.Set("/spec/conversion", r.reverse(current)))
@@ -186,7 +120,8 @@ func (r Redirect) reverse(current Conversion) Conversion {
 		if r.Original.Webhook == nil {
 			return r.Original
 		}
-		now.URL, now.Service = was.URL, was.Service
+		now.URL = was.URL
+		now.Service = was.Service
 	} else if now.hasPathOf(r.Ours) { // a patch has set the Service's name alone
 		now.Service.Path = cmp.Or(was.Service, &Service{}).Path
 	}

@@ -26,7 +26,7 @@ bench:
 	hack/bench
 
 docs:
-	go test ./cmd/whdev -run TestReference -update
+	go test ./internal/cli -run TestReference -update
 
 # The relays must not stay, or a later plain build would embed stale ones.
 dist:

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -24,6 +23,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/whdev/whdev/internal/kube/rawclient"
+	"github.com/whdev/whdev/internal/webhook/callerror"
 )
 
 const (
@@ -131,7 +131,7 @@ func (c *Client) WhoAmI(ctx context.Context) (authenticationv1.UserInfo, error) 
 	if err == nil {
 		return review.Status.UserInfo, nil
 	}
-	if strings.Contains(err.Error(), `webhook "`) {
+	if callerror.Of(err).Webhook != "" {
 		unknown := authenticationv1.UserInfo{Username: "an unknown user"}
 		return unknown, fmt.Errorf("%w: %w; whdev doctor can tell why", ErrBlocked, err)
 	}

@@ -3,9 +3,9 @@ package registration
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,173 +18,167 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/whdev/whdev/internal/kube"
-	"github.com/whdev/whdev/internal/registration/inventory"
+	"github.com/whdev/whdev/internal/kube/rawclient"
+	"github.com/whdev/whdev/internal/registration/owner"
 	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
 const (
-	probeLabel = "whdev.dev/probe"
+	probeWebhook = "probe.whdev.dev"
+	probeLabel   = "whdev.dev/probe"
 	// probeTimeout is short, since a probe that starts too early can hang.
-	probeTimeout = 3
-	// A proof that takes this long is explained, and then given up.
-	slowProof, hopelessProof = 4 * time.Second, 25 * time.Second
+	probeTimeout = 3 * time.Second
+
+	// The pause between two dry runs grows by an eighth each time, from the first to the longest.
+	firstProbePause   = 10 * time.Millisecond
+	longestProbePause = time.Second / 2
 )
 
-// probe is a fail-open webhook that matches only its own dry-run requests.
+// probe is a fail-open webhook that matches only its own dry-run requests. There is
+// one for each kind of configuration that the run has.
 //
 // An API server loads the configurations of one kind in the order in which
 // they were written. So once a probe that was written last reaches the laptop,
 // every earlier write of its kind is in force too.
 type probe struct {
-	owner    *inventory.OwnerRole
+	owner    *owner.Role
 	endpoint Endpoint
+	// revision is in the probe's path, and tells its latest write from earlier ones.
 	revision atomic.Int64
-	serial   atomic.Int64
-	// arrivals holds a *sync.Map of paths for each dry run in progress, by its object's name.
-	arrivals sync.Map
+	// serial numbers the dry runs.
+	serial atomic.Int64
+
+	mu sync.Mutex
+	// arrivals has the paths that were called for each dry run in progress, by its object's name.
+	arrivals map[string][]string
 }
 
-func (p *probe) base() string { return p.endpoint.Prefix + "probe/" }
+func newProbe(role *owner.Role, endpoint Endpoint) *probe {
+	return &probe{owner: role, endpoint: endpoint, arrivals: map[string][]string{}}
+}
+
+func (p *probe) pathPrefix() string { return p.endpoint.Prefix + "probe/" }
 
 func (p *probe) path(kind string) string {
-	return fmt.Sprintf("%s%s-%d", p.base(), strings.ToLower(kind[:1]), p.revision.Load())
+	return fmt.Sprintf("%s%s-%d", p.pathPrefix(), strings.ToLower(kind[:1]), p.revision.Load())
 }
 
 func (p *probe) configuration(kind string, policy admissionv1.FailurePolicyType) webhook.Configuration {
+	createClusterRole := admissionv1.RuleWithOperations{
+		Operations: []admissionv1.OperationType{admissionv1.Create},
+		Rule: admissionv1.Rule{
+			APIGroups:   []string{rbacv1.GroupName},
+			APIVersions: []string{"v1"},
+			Resources:   []string{"clusterroles"},
+		},
+	}
 	c := webhook.NewConfiguration(kind, "")
-	c.ObjectMeta = p.owner.Meta(p.owner.Name())
+	c.ObjectMeta = p.owner.Owned(p.owner.Name())
 	c.Webhooks = []webhook.Webhook{{
-		Name:         "probe.whdev.dev",
-		ClientConfig: p.endpoint.clientConfig(p.path(kind)),
-		Rules: []admissionv1.RuleWithOperations{{
-			Operations: []admissionv1.OperationType{admissionv1.Create},
-			Rule:       admissionv1.Rule{APIGroups: []string{rbacv1.GroupName}, APIVersions: []string{"v1"}, Resources: []string{"clusterroles"}},
-		}},
-		ObjectSelector:          &metav1.LabelSelector{MatchLabels: map[string]string{probeLabel: p.owner.Name()}},
+		Name:                    probeWebhook,
+		ClientConfig:            p.endpoint.clientConfig(p.path(kind)),
+		Rules:                   []admissionv1.RuleWithOperations{createClusterRole},
+		ObjectSelector:          &metav1.LabelSelector{MatchLabels: p.labels()},
 		FailurePolicy:           &policy,
 		SideEffects:             new(admissionv1.SideEffectClassNone),
-		TimeoutSeconds:          new(int32(probeTimeout)),
+		TimeoutSeconds:          new(int32(probeTimeout.Seconds())),
 		AdmissionReviewVersions: []string{"v1"},
 	}}
 	return c
 }
 
-// answer allows a probe's call, and notes that it came.
+func (p *probe) labels() map[string]string { return map[string]string{probeLabel: p.owner.Name()} }
+
+// answer allows a probe's call, and notes that it came. It returns false for any other call.
 func (p *probe) answer(request wire.Request) (wire.Response, bool) {
-	if !strings.HasPrefix(request.Path, p.base()) {
+	if !strings.HasPrefix(request.Path, p.pathPrefix()) {
 		return wire.Response{}, false
 	}
 	var review reviewv1.AdmissionReview
 	if json.Unmarshal(request.Body, &review) != nil || review.Request == nil {
 		return wire.Failure("a probe must be an AdmissionReview"), true
 	}
-	if paths, ok := p.arrivals.Load(review.Request.Name); ok {
-		paths.(*sync.Map).Store(request.Path, true) //nolint:forcetypeassert // see the field
-	}
-	review.Request, review.Response = nil, &reviewv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
-	return wire.Response{Status: http.StatusOK, ContentType: "application/json", Body: []byte(inventory.Encode(review))}, true
+	p.noteArrival(review.Request.Name, request.Path)
+
+	review.Response = &reviewv1.AdmissionResponse{UID: review.Request.UID, Allowed: true}
+	review.Request = nil
+	return wire.Response{Status: http.StatusOK, ContentType: "application/json", Body: rawclient.Encode(review)}, true
 }
 
-// send makes one dry run, and counts the kinds whose current probe arrived.
-func (p *probe) send(ctx context.Context, client *kube.Client, kinds []string) (arrived int, err error) {
-	name, paths := fmt.Sprintf("%s-probe-%d", p.owner.Name(), p.serial.Add(1)), &sync.Map{}
-	p.arrivals.Store(name, paths)
-	defer p.arrivals.Delete(name)
-	_, err = client.RbacV1().ClusterRoles().Create(ctx,
-		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{probeLabel: p.owner.Name()}}},
-		metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+func (p *probe) expect(name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.arrivals[name] = nil
+}
+
+func (p *probe) noteArrival(name, path string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if paths, isExpected := p.arrivals[name]; isExpected {
+		p.arrivals[name] = append(paths, path)
+	}
+}
+
+// countArrivals ends a dry run, and counts the kinds whose current probe it has met.
+func (p *probe) countArrivals(name string, kinds []string) (arrived int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for _, kind := range kinds {
-		if _, ok := paths.Load(p.path(kind)); ok {
+		if slices.Contains(p.arrivals[name], p.path(kind)) {
 			arrived++
 		}
 	}
-	return arrived, err
+	delete(p.arrivals, name)
+	return arrived
 }
 
-// await sends dry runs until one is as wanted, on every client. They overlap,
-// since one that meets a Service which is not yet routed hangs.
-func (p *probe) await(ctx context.Context, clients []*kube.Client, kinds []string, desired func(arrived int, err error) bool) error {
+// dryRun is the result of one request that the probes match.
+type dryRun struct {
+	// arrived counts the kinds whose current probe reached the laptop.
+	arrived int
+	err     error
+}
+
+func (p *probe) send(ctx context.Context, client *kube.Client, kinds []string) dryRun {
+	name := fmt.Sprintf("%s-probe-%d", p.owner.Name(), p.serial.Add(1))
+	p.expect(name)
+	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: p.labels()}}
+	_, err := client.RbacV1().ClusterRoles().Create(ctx, role, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return dryRun{arrived: p.countArrivals(name, kinds), err: err}
+}
+
+// await sends dry runs until each client has had one that is accepted.
+func (p *probe) await(ctx context.Context, clients []*kube.Client, kinds []string, accept func(dryRun) bool) error {
 	var all errgroup.Group
 	for _, client := range clients {
 		all.Go(func() error {
-			tries, succeed := context.WithCancel(ctx)
-			defer succeed()
-			for pause := 10 * time.Millisecond; tries.Err() == nil; pause = min(pause*9/8, time.Second/2) {
-				go func() {
-					if desired(p.send(tries, client, kinds)) {
-						succeed()
-					}
-				}()
-				select {
-				case <-tries.Done():
-				case <-time.After(pause):
-				}
-			}
-			return context.Cause(ctx)
+			return untilAccepted(ctx, func(ctx context.Context) bool { return accept(p.send(ctx, client, kinds)) })
 		})
 	}
 	return all.Wait()
 }
 
-// UnreachableError is the API server's own account of why its calls fail.
-type UnreachableError struct{ Failure string }
-
-func (e *UnreachableError) Error() string { return "the API server cannot reach whdev: " + e.Failure }
-
-// PlaceProbe writes a new revision of the probes.
-func (r *Registration) PlaceProbe(ctx context.Context) error {
-	r.probe.revision.Add(1)
-	return each(r.kinds, func(kind string) error { return r.put(ctx, r.probe.configuration(kind, admissionv1.Ignore)) })
+// untilAccepted starts tries until one returns true or ctx ends. The tries overlap, since
+// a dry run that meets a Service which is not yet routed hangs until its timeout.
+func untilAccepted(ctx context.Context, try func(context.Context) bool) error {
+	tries, succeed := context.WithCancel(ctx)
+	defer succeed()
+	for pause := firstProbePause; tries.Err() == nil; pause = min(pause+pause/8, longestProbePause) {
+		go func() {
+			if try(tries) {
+				succeed()
+			}
+		}()
+		sleep(tries, pause)
+	}
+	return context.Cause(ctx)
 }
 
-// AwaitProbe returns once the latest probes have come through the API server.
-// If that takes long, slow is told why.
-func (r *Registration) AwaitProbe(ctx context.Context, slow func(*UnreachableError)) error {
-	err := r.awaitProbeFor(ctx, slowProof)
-	if err == nil || ctx.Err() != nil {
-		return err
+// sleep returns early when ctx ends.
+func sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
 	}
-	cause := r.diagnose(ctx)
-	if cause != nil {
-		slow(cause)
-	}
-	if err = r.awaitProbeFor(ctx, hopelessProof-slowProof); err == nil || ctx.Err() != nil || cause == nil {
-		return err
-	}
-	return cause
-}
-
-func (r *Registration) awaitProbeFor(ctx context.Context, limit time.Duration) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("the API server has not called whdev's probe; check that its webhook admission plugins are on"))
-	defer cancel()
-	return r.probe.await(ctx, r.clients, r.kinds, func(arrived int, _ error) bool { return arrived == len(r.kinds) })
-}
-
-// diagnose makes the probe fail closed, which brings out the API server's
-// error. It still matches nobody else's requests.
-func (r *Registration) diagnose(ctx context.Context) *UnreachableError {
-	if err := r.put(ctx, r.probe.configuration(r.kinds[0], admissionv1.Fail)); err != nil {
-		return &UnreachableError{err.Error()}
-	}
-	time.Sleep(200 * time.Millisecond)
-	ctx, cancel := context.WithTimeout(ctx, 4*probeTimeout*time.Second)
-	defer cancel()
-	arrived, err := r.probe.send(ctx, r.client, r.kinds)
-	if err == nil || arrived == len(r.kinds) {
-		return nil
-	}
-	failure := strings.ReplaceAll(err.Error(), r.endpoint.Prefix, "/.../")
-	if _, own, ok := strings.Cut(failure, `"probe.whdev.dev": failed to call webhook: `); ok {
-		return &UnreachableError{own}
-	}
-	return &UnreachableError{"another webhook stops whdev's dry run first (whdev doctor can tell why): " + failure}
-}
-
-// verify returns once every write so far is in force.
-func (r *Registration) verify(ctx context.Context) error {
-	if err := r.PlaceProbe(ctx); err != nil {
-		return err
-	}
-	return r.AwaitProbe(ctx, func(*UnreachableError) {})
 }

@@ -21,17 +21,20 @@ func needsRepair(crd metav1.ObjectMeta) bool {
 	return managed && Holder(crd.Annotations) == ""
 }
 
-// Repair gives up whdev's fields in those of the CRDs that need it, and tells done of each.
-func Repair(ctx context.Context, client *kube.Client, crds []metav1.PartialObjectMetadata, done func(message string)) (all error) {
+// Repair gives up whdev's fields in those of the CRDs that need it. It returns a sentence for each that it repaired.
+func Repair(ctx context.Context, client *kube.Client, crds []metav1.PartialObjectMetadata) ([]string, error) {
+	var repairs []string
+	var errs []error
 	for _, crd := range crds {
 		if !needsRepair(crd.ObjectMeta) {
 			continue
 		}
-		err := undo.ReleaseFields(ctx, client.API, crd.Name)
-		if err == nil {
-			done("whdev no longer manages fields of the CRD " + crd.Name + ", which made a server-side apply conflict")
+		if err := undo.ReleaseFields(ctx, client.API, crd.Name); err != nil {
+			errs = append(errs, err)
+			continue
 		}
-		all = errors.Join(all, err)
+		repairs = append(repairs,
+			"whdev no longer manages fields of the CRD "+crd.Name+", which made a server-side apply conflict")
 	}
-	return all
+	return repairs, errors.Join(errs...)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,14 +12,12 @@ import (
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/ui/inspector"
 	"github.com/whdev/whdev/internal/ui/term"
-	"github.com/whdev/whdev/internal/webhook"
+	"github.com/whdev/whdev/internal/up/callpath"
+	"github.com/whdev/whdev/internal/up/session"
 )
 
-// maxListed is how many webhooks the banner names.
-const maxListed = 8
-
+// readyEvent is what scripts wait for with -o json.
 type readyEvent struct {
 	Event      string `json:"event"`
 	Run        string `json:"run"`
@@ -31,133 +28,93 @@ type readyEvent struct {
 	Scope      string `json:"scope"`
 }
 
+func (r *run) readyEvent(s *session.Session) readyEvent {
+	client := s.Planner.Client
+	return readyEvent{
+		Event:      "ready",
+		Run:        r.id,
+		UI:         r.inspectorURL,
+		Kubeconfig: strings.Join(client.Selection.Files(), string(os.PathListSeparator)),
+		Context:    client.Selection.Context,
+		Route:      string(s.Facts.Route),
+		Scope:      s.Desired.Scope.String(),
+	}
+}
+
 // describe tells the records and the views what the run now is.
-func (r *run) describe(s *session) {
+func (r *run) describe(s *session.Session) {
 	here, _ := os.Getwd() // it only helps to find the run again
-	run := records.Run{ID: r.id, Started: r.started, Dir: here, Context: s.client.Selection.Context, Route: s.facts.route, Scope: s.desired.Scope.String()}
-	if s.desired.NeedsWebhook() {
-		run.To = r.proxy.Target.String()
+	record := records.Run{
+		ID:      r.id,
+		Started: r.started,
+		Dir:     here,
+		Context: s.Planner.Client.ContextName(),
+		Route:   string(s.Facts.Route),
+		Scope:   s.Desired.Scope.String(),
 	}
-	if err := run.Save(r.dir); err != nil {
-		r.warnOnce("whdev logs will not find this run: %v", err)
+	if s.Desired.NeedsWebhook() {
+		record.To = r.calls.Proxy.Target.String()
 	}
-	r.setStatus(func(status *inspector.Status) { status.Link, status.Try = "connected", r.nextStep(s) })
-	for _, c := range s.desired.Configurations() {
-		for _, w := range c.Webhooks {
-			r.console.Expect(w.Name)
-		}
+	if err := record.Save(r.dir); err != nil {
+		r.console.WarnOnce("whdev logs will not find this run: %v", err)
 	}
-	for _, c := range s.desired.Conversions {
-		r.console.Expect(c.CRD)
+
+	r.calls.SetLink(callpath.Connected)
+	r.calls.SetSuggestion(r.suggestion(s))
+	for _, w := range s.Desired.Webhooks() {
+		r.console.Expect(w.Name)
+	}
+	for _, conversion := range s.Desired.Conversions {
+		r.console.Expect(conversion.CRD)
 	}
 }
 
-func (r *run) announce(ctx context.Context, s *session, lostAt time.Time) {
+func (r *run) suggestion(s *session.Session) string {
+	return suggestCommand(s.Desired, r.options.Cluster.Flags(), s.Planner.Client.Namespace)
+}
+
+// announceStart prints the banner.
+func (r *run) announceStart(ctx context.Context, s *session.Session) {
 	r.describe(s)
-	ready := readyEvent{Event: "ready", Run: r.id, UI: r.ui, Context: s.client.Selection.Context, Route: s.facts.route, Scope: s.desired.Scope.String()}
-	ready.Kubeconfig = strings.Join(s.client.Selection.Files(), string(os.PathListSeparator))
-	if !lostAt.IsZero() {
-		r.console.Say("the run is rebuilt and proven again, after %s", words.Duration(time.Since(lostAt)))
-		term.Event(r.console, ready)
-		return
-	}
-	rows := slices.Concat([][2]string{{"scope", ready.Scope}}, webhookRows(s.desired))
-	if s.desired.NeedsWebhook() {
-		to := r.proxy.Target.String()
-		if r.webhook == nil && !r.listensSoon(ctx) {
+	ready := r.readyEvent(s)
+	rows := append([]row{{"scope", ready.Scope}}, webhookRows(s.Desired)...)
+	if s.Desired.NeedsWebhook() {
+		to := r.calls.Proxy.Target.String()
+		if r.command == nil && !r.webhook.IsListening(ctx) {
 			to += ", where nothing listens yet: start the webhook"
-			go r.awaitWebhook()
+			go r.webhook.AnnounceWhenListening(r.life)
 		}
-		rows = append(rows, [2]string{"calls go to", to})
+		rows = append(rows, row{"calls go to", to})
 	}
-	if r.Fault != "" {
-		rows = append(rows, [2]string{"fault", r.Fault + ", on every admission call"})
+	if fault := r.options.Calls.Fault; fault != "" {
+		rows = append(rows, row{"fault", fault + ", on every admission call"})
 	}
-	if r.ui != "" {
-		rows = append(rows, [2]string{"inspector", r.ui})
+	if r.inspectorURL != "" {
+		rows = append(rows, row{"inspector", r.inspectorURL})
 	}
-	if r.Sandbox {
-		rows = append(rows, [2]string{"kubeconfig", "export KUBECONFIG=" + shellquote.Join(ready.Kubeconfig)})
+	if r.options.Sandbox {
+		rows = append(rows, row{"kubeconfig", "export KUBECONFIG=" + shellquote.Join(ready.Kubeconfig)})
 	}
-	r.console.Banner(fmt.Sprintf("Run %s is ready, in %s. Ctrl-C removes it.", r.id, words.Duration(time.Since(r.started))), append(rows, [2]string{"try", r.nextStep(s)}))
-	term.Event(r.console, ready)
+	rows = append(rows, row{"try", r.suggestion(s)})
+
+	took := words.Duration(time.Since(r.started))
+	r.console.Banner(fmt.Sprintf("Run %s is ready, in %s. Ctrl-C removes it.", r.id, took), rows)
+	term.Event(r.console.Console, ready)
 }
 
-// listensSoon does not let a webhook at a breakpoint hold up the banner.
-func (r *run) listensSoon(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
-	defer cancel()
-	return r.proxy.Check(ctx)
+func (r *run) announceRebuild(s *session.Session, lostAt time.Time) {
+	r.describe(s)
+	r.console.Say("the run is rebuilt and verified again, after %s", words.Duration(time.Since(lostAt)))
+	term.Event(r.console.Console, r.readyEvent(s))
 }
 
-func webhookRows(desired registration.Desired) (rows [][2]string) {
-	for i, c := range desired.Configurations() {
-		label := strings.ToLower(strings.TrimSuffix(c.Kind, "WebhookConfiguration"))
-		if i >= len(desired.Copies) {
-			label = map[bool]string{true: "tapped", false: "intercepted"}[desired.Intercepts[i-len(desired.Copies)].Tap]
-		}
-		for _, w := range c.Webhooks {
-			rows = append(rows, [2]string{label, fmt.Sprintf("%s at %s, for %s", w.Name, webhook.Path(w.ClientConfig), resourcesOf(&w))})
-		}
-	}
-	for _, c := range desired.Conversions {
-		rows = append(rows, [2]string{"conversion", fmt.Sprintf("%s at %s, for %s", c.CRD, c.Path, objectsOf(c))})
-	}
-	if len(rows) > maxListed+1 {
-		rows = append(rows[:maxListed], [2]string{"", fmt.Sprintf("and %d more", len(rows)-maxListed)})
-	}
-	return rows
-}
-
-func objectsOf(c registration.Conversion) string {
-	if c.Namespaces == nil {
-		return "everyone's objects"
-	}
-	return "objects in " + words.List(c.Namespaces)
-}
-
-func resourcesOf(w *webhook.Webhook) string {
-	var resources []string
-	for _, rule := range w.Rules {
-		resources = append(resources, rule.Resources...)
-	}
-	if len(resources) == 0 {
-		return "nothing: it has no rules"
-	}
-	return words.List(slices.Compact(resources))
-}
-
-func summary(desired registration.Desired) string {
-	webhooks := len(desired.Conversions)
-	for _, c := range desired.Configurations() {
-		webhooks += len(c.Webhooks)
-	}
-	return words.Count(webhooks, "webhook") + ", for " + desired.Scope.String()
-}
-
-// nextStep is a harmless command that should cause a call.
-func (r *run) nextStep(s *session) string {
-	kubectl := []string{"kubectl"}
-	if !r.Sandbox {
-		kubectl = append(kubectl, r.Cluster.Flags()...)
-	}
-	if within := s.desired.Scope; !within.HasNamespace(s.client.Namespace) && len(within.Namespaces) > 0 {
-		kubectl = append(kubectl, "-n", within.Namespaces[0])
-	}
-	creates := map[string]string{
-		"pods": "run demo --image=busybox", "*": "create configmap demo", "configmaps": "create configmap demo", "secrets": "create secret generic demo",
-		"deployments": "create deployment demo --image=busybox", "services": "create service clusterip demo --tcp=80", "namespaces": "create namespace demo",
-	}
-	command := "apply -f OBJECT.yaml"
-	if isFolder("config/samples") {
-		command = "apply -k config/samples"
-	}
-	for _, c := range slices.Backward(s.desired.Configurations()) {
-		for _, w := range slices.Backward(c.Webhooks) {
-			if len(w.Rules) > 0 && creates[w.Rules[0].Resources[0]] != "" {
-				command = creates[w.Rules[0].Resources[0]]
-			}
+func (r *run) announceEnd(desired registration.Desired, took time.Duration) {
+	r.console.Step("cleaned up", "the webhooks are removed", took)
+	for _, conversion := range desired.Conversions {
+		if len(conversion.Serve) > 0 {
+			r.console.Say("%s and its objects stay; %s. "+
+				"If kubectl asks for another, `kubectl api-resources` refreshes its cache",
+				conversion.CRD, registration.ServesOnlyStorage)
 		}
 	}
-	return shellquote.Join(kubectl...) + " " + command + " --dry-run=server"
 }

@@ -1,5 +1,3 @@
-// Package up is "whdev up": it reads the input, registers it, carries the
-// calls, and keeps all of that true until it is interrupted.
 package up
 
 import (
@@ -10,97 +8,126 @@ import (
 	"strings"
 	"time"
 
-	"github.com/whdev/whdev/internal/calls/intervene"
+	"github.com/whdev/whdev/internal/base/timeouts"
+	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/local/gateway"
-	"github.com/whdev/whdev/internal/ui/inspector"
-	"github.com/whdev/whdev/internal/webhook/manifests"
-	"github.com/whdev/whdev/proxy"
+	"github.com/whdev/whdev/internal/registration/planner"
+	"github.com/whdev/whdev/internal/up/callpath"
+	"github.com/whdev/whdev/internal/up/localwebhook"
 	"github.com/whdev/whdev/tunnel"
 )
 
-// The routes.
+// The relay is not root, and it listens on the port after its own too.
 const (
-	Auto   = "auto"
-	Relay  = "relay"
-	Direct = "direct"
+	lowestRelayPort  = 1024
+	highestRelayPort = 65534
 )
 
-// Options are the flags of "whdev up".
+// Options are the flags of "whdev up", grouped by the part of a run that reads them.
 type Options struct {
-	Registered
-	Cluster     kube.Selection
-	Sandbox     bool
-	To, CertDir string
+	// Registered are the only ones that can change while a run goes on.
+	Registered planner.Options
+	Calls      callpath.Flags
+	Process    localwebhook.CommandFlags
+	CertDir    string
 
-	Route, Advertise, Listen string
-	Relay                    tunnel.PodOptions
+	Cluster kube.Selection
+	Sandbox bool
 
-	Command       []string
-	Build         string
-	Writes        gateway.Writes
-	Watch, Ignore []string
-
-	UI, Fault   string
-	ShowSecrets bool
-}
-
-// Registered are the options that can change while a run goes on.
-type Registered struct {
-	manifests.Sources
-	Only, Intercept, Tap   []string
-	Namespaces             []string
-	AllNamespaces          bool
-	Timeout                time.Duration
-	InstallCRDs, Alongside bool
-}
-
-// interceptedCRDs are those that --intercept names.
-func (r Registered) interceptedCRDs() (names []string) {
-	for _, target := range r.Intercept {
-		if name, isCRD := strings.CutPrefix(target, "crd/"); isCRD {
-			names = append(names, name)
-		}
-	}
-	return names
+	Route     planner.Route
+	Advertise string
+	Listen    string
+	Relay     tunnel.PodOptions
 }
 
 // Check finds options that are wrong in themselves or together.
 func (o Options) Check() error {
-	_, toErr := proxy.ParseTarget(o.To, nil)
-	_, faultErr := intervene.ParseFault(o.Fault)
-	direct := o.Route == Direct || o.Sandbox || o.Advertise != ""
-	for _, rule := range []struct {
-		broken bool
-		advice string
-	}{
-		{!slices.Contains([]string{Auto, Relay, Direct}, o.Route), fmt.Sprintf("--route %q: write auto, relay or direct", o.Route)},
-		{o.Route == Relay && direct, "--route relay goes with neither --sandbox nor --advertise, which use the direct route"},
-		{o.Sandbox && o.Cluster != kube.Selection{}, "--sandbox is a cluster of its own; leave out --context and --kubeconfig"},
-		{o.Sandbox && len(o.Intercept) > 0, "a sandbox has nothing installed to intercept; leave out --sandbox"},
-		{direct && len(o.Tap) > 0, errTapNeedsRelay.Error()},
-		{strings.ContainsAny(o.Advertise, "/@ "), fmt.Sprintf("--advertise %q: write a host or host:port, without a scheme", o.Advertise)},
-		{o.Timeout != 0 && (o.Timeout < time.Second || o.Timeout > 30*time.Second), "--timeout must be from 1s to 30s, the API server's own limit"},
-		{len(o.Command) == 0 && (o.Build != "" || len(o.Watch) > 0), "--build and --watch need the webhook's command: whdev up ... -- COMMAND"},
-		{len(o.Command) == 0 && o.Writes == gateway.DryRun, "--writes dry-run needs the webhook's command: whdev up ... -- COMMAND"},
-		{o.Relay.Port < 0 || o.Relay.Port > 65534 || o.Relay.Port > 0 && o.Relay.Port < 1024, "--relay-port must be from 1024 to 65534, since the relay is not root"},
-		{o.Relay.HostNetwork && (o.Relay.Port == tunnel.DefaultPort || o.Relay.Port == tunnel.DefaultPort-1), "on the node's network 10250 is the kubelet's; choose another --relay-port"},
-		{o.Relay.Prebuilt && o.Relay.Image == "", "--relay-prebuilt needs --relay-image"},
-		{slices.ContainsFunc(o.Tap, func(name string) bool { return strings.HasPrefix(name, "crd/") }), "--tap watches admission webhooks only; use --intercept for a conversion webhook"},
-		{slices.ContainsFunc(o.Tap, func(name string) bool { return slices.Contains(o.Intercept, name) }), "a configuration takes either --intercept or --tap"},
-	} {
-		if rule.broken {
-			return errors.New(rule.advice)
+	for _, check := range []func() error{o.checkRoute, o.checkRegistered, o.checkProcess, o.checkRelay} {
+		if err := check(); err != nil {
+			return err
 		}
 	}
-	var uiErr error
-	if o.UI != "off" {
-		_, uiErr = inspector.ParseAddress(o.UI)
-	}
-	return errors.Join(toErr, faultErr, uiErr)
+	return o.Calls.Check()
 }
 
-var errTapNeedsRelay = errors.New("--tap needs the relay route, since the relay is what passes calls on within the cluster")
+// CheckSandbox refuses flags that select a cluster, for a command that has --sandbox.
+func CheckSandbox(cluster kube.Selection) error {
+	if cluster.IsZero() {
+		return nil
+	}
+	return fmt.Errorf("--sandbox is a cluster of its own; leave out %s", words.List(cluster.FlagNames()))
+}
+
+func (o Options) checkRoute() error {
+	isDirect := o.Route == planner.Direct || o.Sandbox || o.Advertise != ""
+	switch {
+	case !slices.Contains([]planner.Route{planner.Auto, planner.Relay, planner.Direct}, o.Route):
+		return fmt.Errorf("--route %q: write auto, relay or direct", o.Route)
+	case o.Route == planner.Relay && isDirect:
+		return errors.New("--route relay goes with neither --sandbox nor --advertise, which use the direct route")
+	case o.Sandbox && !o.Cluster.IsZero():
+		return CheckSandbox(o.Cluster)
+	case o.Sandbox && len(o.Registered.Intercept) > 0:
+		return errors.New("a sandbox has nothing installed to intercept; leave out --sandbox")
+	case isDirect && len(o.Registered.Tap) > 0:
+		return planner.ErrTapNeedsRelay
+	case strings.ContainsAny(o.Advertise, "/@ "):
+		return fmt.Errorf("--advertise %q: write a host or host:port, without a scheme", o.Advertise)
+	}
+	return nil
+}
+
+func (o Options) checkRegistered() error {
+	r := o.Registered
+	isTimeoutInRange := r.Timeout >= time.Second && r.Timeout <= timeouts.MaxWebhookCall
+	isAlsoIntercepted := func(tapped string) bool { return slices.Contains(r.Intercept, tapped) }
+	switch {
+	case r.Timeout != 0 && !isTimeoutInRange:
+		return errors.New("--timeout must be from 1s to 30s, the API server's own limit")
+	case slices.ContainsFunc(r.Tap, planner.IsCRD):
+		return errors.New("--tap watches admission webhooks only; use --intercept for a conversion webhook")
+	case slices.ContainsFunc(r.Tap, isAlsoIntercepted):
+		return errors.New("a configuration takes either --intercept or --tap")
+	}
+	return nil
+}
+
+func (o Options) checkProcess() error {
+	p := o.Process
+	switch {
+	case o.hasCommand():
+		return nil
+	case p.Build != "" || len(p.Watch) > 0:
+		return errors.New("--build and --watch need the webhook's command: whdev up ... -- COMMAND")
+	case p.Writes == gateway.DryRun:
+		return errors.New("--writes dry-run needs the webhook's command: whdev up ... -- COMMAND")
+	}
+	return nil
+}
+
+func (o Options) checkRelay() error {
+	port := o.Relay.Port
+	isPortInRange := port >= lowestRelayPort && port <= highestRelayPort
+	takesKubeletsPort := port == tunnel.DefaultPort || port+1 == tunnel.DefaultPort
+	switch {
+	case port != 0 && !isPortInRange:
+		return errors.New("--relay-port must be from 1024 to 65534, since the relay is not root")
+	case o.Relay.HostNetwork && takesKubeletsPort:
+		return errors.New("on the node's network 10250 is the kubelet's; choose another --relay-port")
+	case o.Relay.Prebuilt && o.Relay.Image == "":
+		return errors.New("--relay-prebuilt needs --relay-image")
+	}
+	return nil
+}
+
+func (o Options) hasCommand() bool { return len(o.Process.Command) > 0 }
+
+// onlyTaps reports whether nothing on this machine is called.
+func (o Options) onlyTaps() bool {
+	r := o.Registered
+	return len(r.Tap) > 0 && len(r.Intercept) == 0 && r.Empty() && !o.hasCommand()
+}
 
 // needsRestart reports whether next differs in more than what is registered.
 func (o Options) needsRestart(next Options) bool {

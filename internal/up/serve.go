@@ -4,192 +4,173 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
-	"slices"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/registration/undo"
-	"github.com/whdev/whdev/internal/ui/inspector"
-	"github.com/whdev/whdev/internal/webhook/manifests"
-	"github.com/whdev/whdev/tunnel/wire"
+	"github.com/whdev/whdev/internal/registration/planner"
+	"github.com/whdev/whdev/internal/up/callpath"
+	"github.com/whdev/whdev/internal/up/session"
 )
 
-// maxOutage is how long a run tries to get its cluster back.
-const maxOutage = 12 * time.Hour
+const (
+	reconcileInterval = 2 * time.Second
+	renewInterval     = time.Minute
 
-// leftBehindError is a clean-up that failed. It matters even after Ctrl-C.
+	// rebuildCleanUp is how long a broken session tries to remove itself. The next one removes the rest.
+	rebuildCleanUp = 2 * time.Second
+	// exitCleanUp is how long the last session tries, before it leaves that to the watchdog and the relay.
+	exitCleanUp = 15 * time.Second
+	// slowCleanUp is when the user is told that they need not wait.
+	slowCleanUp = 2 * time.Second
+)
+
+// leftBehindError is a clean-up that failed. It is reported even after Ctrl-C.
 type leftBehindError struct{ error }
 
-// A run is rebuilt after an apply of its CRD, but not for maxApplies of them
-// within applyPeriod: that is a tool which keeps the CRD in sync.
-const maxApplies, applyPeriod = 3, time.Minute
-
 // serve keeps a session in the cluster until ctx ends, or one ends for good.
+// A session that breaks after the run was first ready is replaced by a new generation.
 func (r *run) serve(ctx context.Context) error {
-	var lostAt time.Time
-	for n, pause := 1, time.Duration(0); ; n++ {
-		s := &session{run: r, client: r.client.Load(), generation: names.Generation(r.id, n)}
-		wasReady, cause := r.inhabit(ctx, s, lostAt)
-		if wasReady {
-			lostAt, pause = time.Now(), 0
+	if r.command != nil {
+		r.atExit.Push(r.command.Stop) // before a sandbox goes
+	}
+	var rebuilds rebuilds
+	for n := 1; ; n++ {
+		s := r.newSession(n)
+		wasReady, cause := r.runSession(ctx, s, rebuilds.lostAt)
+		final := rebuilds.judge(cause, wasReady)
+		if ctx.Err() != nil || final != nil {
+			return r.leave(ctx, s, final)
 		}
-		cause = r.limitApplies(cause)
-		if ctx.Err() != nil || lostAt.IsZero() || registration.IsFinal(cause) || time.Since(lostAt) > maxOutage {
-			return r.leave(s, cause, ctx.Err() != nil)
-		}
-		r.setStatus(func(status *inspector.Status) { status.Link = "rebuilding" })
+
+		r.log.Warn("rebuilding the run", zap.Bool("wasReady", wasReady), errorField(cause))
+		r.calls.SetLink(callpath.Rebuilding)
 		if wasReady {
 			r.console.Warn("%v; rebuilding the run", cause)
 		} else {
-			r.notBackYet(cause)
+			r.warnNotBackYet(cause)
 		}
-		_ = s.close(2 * time.Second) // the next session sweeps what is left
-		if err := r.reconnect(ctx, &pause, lostAt); err != nil {
-			return r.leave(&session{run: r, client: s.client}, err, ctx.Err() != nil)
-		}
-	}
-}
-
-func (r *run) notBackYet(cause error) {
-	r.warnOnce("the run is not back yet, and whdev keeps trying: %v", cause)
-}
-
-// limitApplies makes the cause of a rebuild final, if it is one apply too many.
-func (r *run) limitApplies(cause error) error {
-	var applied *registration.AppliedError
-	if !errors.As(cause, &applied) {
-		return cause
-	}
-	r.applies = slices.DeleteFunc(r.applies, func(at time.Time) bool { return time.Since(at) > applyPeriod })
-	r.applies = append(r.applies, time.Now())
-	if len(r.applies) >= maxApplies {
-		return applied.Repeated()
-	}
-	return cause
-}
-
-// reconnect returns once the run has a new client for its own cluster. The pause grows with each try.
-func (r *run) reconnect(ctx context.Context, pause *time.Duration, lostAt time.Time) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(*pause):
-		}
-		*pause = min(2**pause+time.Second/2, 5*time.Second)
-		client, err := r.pin.Connect(ctx)
-		switch {
-		case err == nil:
-			r.client.Store(client)
-			r.pin.Kubeconfig = client.Kubeconfig
-			r.guard.Registrations(r.pin, r.generations)
-			r.renewKubeconfig()
-			return nil
-		case errors.Is(err, kube.ErrClusterReplaced):
-			return fmt.Errorf("%w; the run ends, and has changed nothing in that one. If its own cluster still exists, run whdev down there", err)
-		case time.Since(lostAt) > maxOutage:
-			return err
-		case ctx.Err() == nil:
-			r.notBackYet(err)
+		_ = r.closeSession(s, rebuildCleanUp)
+		if err := r.reconnect(ctx, &rebuilds); err != nil {
+			return r.leave(ctx, nil, err)
 		}
 	}
 }
 
-func (r *run) leave(s *session, cause error, interrupted bool) error {
-	start := time.Now()
-	if interrupted {
-		cause = nil
-	}
-	slow := time.AfterFunc(2*time.Second, func() { r.console.Say("cleaning up; Ctrl-C again leaves that to the watchdog and the relay") })
-	defer slow.Stop()
-	err := s.close(15 * time.Second)
-	if err == nil {
-		err = r.removeEarlier()
-	}
-	if err != nil {
-		return errors.Join(cause, leftBehindError{fmt.Errorf("cleaning up: %w; whdev goes on trying in the background, and `whdev down` removes whatever stays", err)})
-	}
-	if s.registration != nil {
-		r.console.Step("cleaned up", "the webhooks are removed", time.Since(start))
-		for _, c := range s.desired.Conversions {
-			if len(c.Serve) > 0 {
-				r.console.Say("%s and its objects stay; %s. If kubectl asks for another, `kubectl api-resources` refreshes its cache",
-					c.CRD, registration.ServesOnlyStorage)
-			}
-		}
-	}
-	return cause
+func (r *run) newSession(n int) *session.Session {
+	return session.New(session.Options{
+		Planner: planner.Planner{
+			Client:        r.cluster.client.Load(),
+			VerifyCluster: r.cluster.verify,
+			Local:         r.dir,
+			Generation:    names.Generation(r.id, n),
+			Sandbox:       r.options.Sandbox,
+			Route:         r.options.Route,
+			Advertised:    r.options.Advertise != "",
+			Relay:         r.options.Relay,
+			Report:        r.console,
+		},
+		Advertise:   r.options.Advertise,
+		Listen:      r.options.Listen,
+		CA:          r.ca,
+		Proxy:       r.calls.Proxy,
+		LinkChanged: r.linkChanged,
+		Console:     r.console,
+		ShowSteps:   n == 1,
+		Log:         r.log,
+	})
 }
 
-// setGenerations tells the watchdog which registrations may be in the cluster.
-func (r *run) setGenerations(generations []string) {
-	r.generations = generations
-	r.guard.Registrations(r.pin, generations)
-}
-
-func (r *run) forgetGeneration(generation string) {
-	r.setGenerations(slices.DeleteFunc(slices.Clone(r.generations), func(other string) bool { return other == generation }))
-}
-
-// removeEarlier is a last try at what earlier sessions could not remove.
-func (r *run) removeEarlier() (all error) {
-	ctx, cancel := context.WithTimeout(r.life, 3*time.Second)
-	defer cancel()
-	for _, generation := range r.generations {
-		err := undo.Carry(ctx, r.client.Load().API, generation, undo.Plan.Execute)
-		if err == nil {
-			r.forgetGeneration(generation)
-		}
-		all = errors.Join(all, err)
+func (r *run) linkChanged(connected bool) {
+	if connected {
+		r.calls.SetLink(callpath.Connected)
+	} else {
+		r.calls.SetLink(callpath.Reconnecting)
 	}
-	return all
 }
 
-// inhabit establishes a session and keeps it. It returns why it ended.
-func (r *run) inhabit(parent context.Context, s *session, lostAt time.Time) (wasReady bool, cause error) {
-	ctx, lost := context.WithCancelCause(parent)
+// runSession starts a session and maintains it, and returns why it ended.
+// LostAt is when the session before it broke, and zero for the first.
+func (r *run) runSession(ctx context.Context, s *session.Session, lostAt time.Time) (wasReady bool, cause error) {
+	ctx, lost := context.WithCancelCause(ctx)
 	defer lost(nil)
-	if err := s.establish(ctx, lost); err != nil {
-		lost(err)
+	if err := r.startSession(ctx, s, lost); err != nil {
+		lost(err) // an earlier cause wins
 		return false, context.Cause(ctx)
 	}
-	r.announce(ctx, s, lostAt)
-	if lostAt.IsZero() && !r.Sandbox {
-		r.repairCRDs(s.client)
+	s.Log.Info("the run is ready", zap.Stringer("scope", s.Desired.Scope))
+	if lostAt.IsZero() {
+		r.announceStart(ctx, s)
+	} else {
+		r.announceRebuild(s, lostAt)
 	}
+	if lostAt.IsZero() && !r.options.Sandbox {
+		r.atExit.Push(s.RepairCRDs(r.life))
+	}
+
 	for ctx.Err() == nil {
-		if err := r.keep(ctx, s); err != nil {
+		if err := r.maintain(ctx, s); err != nil {
 			lost(err)
 		}
 	}
 	return true, context.Cause(ctx)
 }
 
-// keep returns nil after it has changed what is registered.
-func (r *run) keep(parent context.Context, s *session) error {
-	ctx, cancel := context.WithCancel(parent)
+// startSession is the start-up sequence in the cluster.
+func (r *run) startSession(ctx context.Context, s *session.Session, lost func(error)) error {
+	request := r.input.request
+	if r.command != nil && r.command.WillStartWriting() && !request.Alongside {
+		request.Controllers = r.input.deployments()
+	}
+	if err := s.Plan(ctx, request); err != nil {
+		return err
+	}
+	r.cluster.add(s.Planner.Generation)
+	if err := s.OpenRoute(ctx, lost); err != nil {
+		return err
+	}
+	// A manager may list its own custom resources before it listens, so conversions come before the process.
+	if err := s.Redirect(ctx); err != nil {
+		return err
+	}
+	if r.command != nil {
+		if err := r.command.Start(ctx); err != nil {
+			return err
+		}
+	}
+	return s.Register(ctx)
+}
+
+// maintain keeps a session true to the cluster and to the saved input. It returns nil after
+// a save, since the session may then have other objects to watch.
+func (r *run) maintain(ctx context.Context, s *session.Session) error {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	edits, tend, renew := s.registration.Edits(ctx), time.Tick(2*time.Second), time.Tick(time.Minute)
+	edits := s.Edits(ctx)
+	reconcile := time.Tick(reconcileInterval)
+	renew := time.Tick(renewInterval)
 	for {
 		var err error
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-edits:
-			err = s.registration.Reconcile(ctx)
-		case <-tend:
-			err = s.registration.Reconcile(ctx)
+			err = s.Reconcile(ctx)
+		case <-reconcile:
+			err = s.Reconcile(ctx)
 		case <-renew:
-			if r.renew(); s.pair.Due(time.Now()) {
-				err = s.configure(ctx, func(*wire.Config) {})
+			if !r.options.onlyTaps() {
+				r.webhook.RenewCertificate()
 			}
-		case saved := <-r.edits.Changes:
-			if r.concernsInput(saved) {
-				return r.reapply(ctx, s)
+			err = s.RenewCertificate(ctx)
+		case saved := <-r.input.saves():
+			if r.input.isChangedBy(saved) {
+				r.log.Info("the input was saved", zap.Strings("paths", saved))
+				return r.applySave(ctx, s)
 			}
 		}
 		if err != nil {
@@ -198,55 +179,108 @@ func (r *run) keep(parent context.Context, s *session) error {
 	}
 }
 
-// concernsInput leaves out the other files of a directory that was given with -f.
-func (r *run) concernsInput(saved []string) bool {
-	return slices.ContainsFunc(saved, func(path string) bool {
-		return manifests.IsManifestName(path) || slices.ContainsFunc(r.input.Files, func(file string) bool { return filepath.Base(file) == filepath.Base(path) })
-	})
-}
-
-// reapply registers the saved input. A broken edit keeps the last good one.
-func (r *run) reapply(ctx context.Context, s *session) error {
+// applySave registers the saved input. A broken edit keeps the last good one.
+func (r *run) applySave(ctx context.Context, s *session.Session) error {
 	start := time.Now()
-	next, input, desired, err := r.reconsider(ctx, s)
+	request, desired, err := r.replan(ctx, s)
 	if err != nil {
 		if ctx.Err() == nil {
+			r.log.Warn("the saved input is not applied") // its error may quote whdev.yaml's command
 			r.console.Warn("the saved change is not applied, and the last good registration stays: %v", err)
 		}
 		return nil
 	}
-	r.Registered, r.input = next, input
-	if !s.registration.CanBecome(desired) {
-		return errors.New("what is intercepted has changed")
-	}
-	if err := s.registration.Update(ctx, desired); err != nil {
+	r.options.Registered = request.Options
+	r.input.request = request
+	if err := s.Update(ctx, desired); err != nil {
 		return err
 	}
-	s.desired = desired
 	r.describe(s)
-	r.console.Say("the registration is updated and proven again, in %s: %s", words.Duration(time.Since(start)), summary(desired))
+	took := words.Duration(time.Since(start))
+	r.console.Say("the registration is updated and verified again, in %s: %s", took, summary(desired))
 	return nil
 }
 
-func (r *run) reconsider(ctx context.Context, s *session) (next Registered, input *manifests.Input, desired registration.Desired, err error) {
+func (r *run) replan(ctx context.Context, s *session.Session) (planner.Request, registration.Desired, error) {
 	options, err := r.env.Reread()
 	if err != nil {
-		return next, nil, desired, err
+		return planner.Request{}, registration.Desired{}, err
 	}
-	if r.Sandbox {
-		options.Cluster = r.Cluster
-	}
-	if r.needsRestart(options) {
+	if r.options.needsRestart(options) {
 		r.console.Warn("%s changes more than what is registered; start whdev again for the rest", r.env.Settings)
 	}
-	next = options.Registered
-	input, err = r.load(next)
-	if r.watchFiles(input); err != nil {
-		return next, nil, desired, err
+	request, err := r.input.readAgain(options.Registered)
+	if err != nil {
+		return planner.Request{}, registration.Desired{}, err
 	}
-	facts, err := r.preflight(ctx, s.client, next, input)
+	desired, err := s.Replan(ctx, request)
+	return request, desired, err
+}
+
+func (r *run) warnNotBackYet(cause error) {
+	r.console.WarnOnce("the run is not back yet, and whdev keeps trying: %v", cause)
+}
+
+// reconnect returns once the run has a new client for its own cluster.
+func (r *run) reconnect(ctx context.Context, rebuilds *rebuilds) error {
+	for {
+		if err := rebuilds.pause(ctx); err != nil {
+			return err
+		}
+		err := r.cluster.reconnect(ctx)
+		if err == nil {
+			break
+		}
+		r.log.Warn("the cluster is not reached", zap.Error(err))
+		switch {
+		case errors.Is(err, kube.ErrClusterReplaced):
+			return fmt.Errorf("%w; the run ends, and has changed nothing in that one. "+
+				"If its own cluster still exists, run whdev down there", err)
+		case rebuilds.hasTakenTooLong():
+			return err
+		case ctx.Err() == nil:
+			r.warnNotBackYet(err)
+		}
+	}
+	if r.command != nil {
+		r.command.RenewKubeconfig()
+	}
+	return nil
+}
+
+func (r *run) closeSession(s *session.Session, limit time.Duration) error {
+	err := s.Close(limit)
+	if err == nil && s.HasWritten() {
+		r.cluster.forget(s.Planner.Generation)
+	}
+	return err
+}
+
+// leave takes the run out of the cluster, and returns the run's error. Last is nil between two sessions.
+func (r *run) leave(ctx context.Context, last *session.Session, cause error) error {
+	start := time.Now()
+	if interrupted := ctx.Err() != nil; interrupted {
+		cause = nil
+	}
+	r.log.Info("cleaning up", errorField(cause))
+	remark := time.AfterFunc(slowCleanUp, func() {
+		r.console.Say("cleaning up; Ctrl-C again leaves that to the watchdog and the relay")
+	})
+	defer remark.Stop()
+
+	var err error
+	if last != nil {
+		err = r.closeSession(last, exitCleanUp)
+	}
 	if err == nil {
-		desired, err = (&decision{Registered: next, facts: facts, run: r, client: s.client, input: input, generation: s.generation}).make(ctx)
+		err = r.cluster.removeLeftovers()
 	}
-	return next, input, desired, err
+	if err != nil {
+		return errors.Join(cause, leftBehindError{fmt.Errorf("cleaning up: %w; "+
+			"whdev goes on trying in the background, and `whdev down` removes whatever stays", err)})
+	}
+	if last != nil && last.HasWritten() {
+		r.announceEnd(last.Desired, time.Since(start))
+	}
+	return cause
 }

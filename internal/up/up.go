@@ -1,39 +1,44 @@
+// Package up is "whdev up". It joins the parts of a run, and keeps them going until it is interrupted.
+// Run has the start-up sequence on this machine, and serve.go the life of the run in its cluster.
+//
+// The parts know nothing of the run. Each is given what it needs in its options:
+//
+//   - callpath takes calls to the local webhook, the records and the views;
+//   - localwebhook has the webhook's certificates and process;
+//   - session is one generation in the cluster, and route is how its calls arrive.
 package up
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/whdev/whdev/certs"
+	"github.com/whdev/whdev/internal/base/cleanup"
+	"github.com/whdev/whdev/internal/base/debuglog"
 	"github.com/whdev/whdev/internal/base/words"
-	"github.com/whdev/whdev/internal/calls/intervene"
-	"github.com/whdev/whdev/internal/calls/pipeline"
-	"github.com/whdev/whdev/internal/calls/records"
-	"github.com/whdev/whdev/internal/calls/redact"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/local/sandbox"
 	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/registration/watchdog"
-	"github.com/whdev/whdev/internal/ui/inspector"
 	"github.com/whdev/whdev/internal/ui/term"
-	"github.com/whdev/whdev/internal/webhook/manifests"
-	"github.com/whdev/whdev/proxy"
+	"github.com/whdev/whdev/internal/up/callpath"
+	"github.com/whdev/whdev/internal/up/console"
+	"github.com/whdev/whdev/internal/up/localwebhook"
 )
 
 // Environment is what a run gets from its command line, beside the options.
 type Environment struct {
 	Console *term.Console
 	Stdin   io.Reader
+	// Version is whdev's, for the debug log.
+	Version string
 	// Settings is the file that options may come from, and Reread reads them again.
 	Settings string
 	Reread   func() (Options, error)
@@ -42,256 +47,211 @@ type Environment struct {
 // run is the part of "whdev up" that lasts from start to exit. What it has in
 // the cluster is a session, and can be replaced.
 type run struct {
-	Options
+	options Options
 	env     Environment
-	console *term.Console
 	id      string
 	started time.Time
-	dir     state.Dir
 	// life ends after the clean-up, so that calls are answered until then.
-	life     context.Context //nolint:containedctx // see above
-	cleanups []func()
+	life   context.Context //nolint:containedctx // see above
+	atExit cleanup.Stack
 
-	reader manifests.Reader
-	input  *manifests.Input
-	edits  *reload.Watcher
+	console *console.Console
+	log     *zap.Logger
+	dir     state.Dir
+	ca      *certs.CA
 
-	ca       *certs.CA
-	hide     *redact.Redactor
-	proxy    *proxy.Proxy
-	pipeline *pipeline.Pipeline
-	controls *intervene.Controls
-	guard    *watchdog.Watchdog
-	webhook  *localWebhook // nil without a command
-	ui       string
-
-	// pin is the run's cluster, and tags are the registrations that may be in it.
-	pin         kube.Pin
-	generations []string
-	// applies are the times at which a CRD of the run was lately applied over.
-	applies []time.Time
-
-	client atomic.Pointer[kube.Client]
-	said   sync.Map // what is said only once
-
-	statusMu sync.Mutex
-	status   inspector.Status
+	input        *input
+	cluster      cluster
+	calls        *callpath.Path
+	webhook      localwebhook.Webhook
+	command      *localwebhook.Command // nil if the user starts the webhook
+	inspectorURL string
 }
 
 // Run returns when ctx ends or the run fails, and has cleaned up by then.
 func Run(ctx context.Context, options Options, env Environment) error {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	out := &console.Console{Console: env.Console}
 	r := &run{
-		Options: options, env: env, console: env.Console, id: state.NewRunID(), started: time.Now(),
-		life: life, reader: manifests.NewReader(env.Stdin).WithRemoteBases(), status: inspector.Status{Link: "starting"},
+		options: options,
+		env:     env,
+		id:      state.NewRunID(),
+		started: time.Now(),
+		life:    life,
+		console: out,
+		log:     zap.NewNop(),
+		input:   newInput(env.Stdin, env.Settings, out),
 	}
-	defer func() {
-		for _, cleanup := range slices.Backward(r.cleanups) {
-			cleanup()
+	defer r.atExit.Run()
+
+	steps := []func(context.Context) error{
+		r.readInput,
+		r.connect,
+		r.openState,
+		r.startWatchdog,
+		r.startCallPath,
+		r.prepareWebhook,
+		r.startInspector,
+		r.startSandbox,
+		r.serve,
+	}
+	for _, step := range steps {
+		err := step(ctx)
+		interrupted := ctx.Err() != nil
+		if interrupted && !errors.As(err, new(leftBehindError)) {
+			r.log.Info("the run has ended after an interrupt")
+			return nil
 		}
-		end()
-	}()
-	for _, step := range []func(context.Context) error{r.readInput, r.connect, r.prepare, r.startSandbox, r.serve} {
-		if err := step(ctx); err != nil && (ctx.Err() == nil || errors.As(err, new(leftBehindError))) {
+		if err != nil {
+			r.log.Error("the run has failed", errorField(err))
 			return err
-		}
-		if ctx.Err() != nil {
-			break
 		}
 	}
 	return nil
 }
 
-func (r *run) atExit(cleanup func()) { r.cleanups = append(r.cleanups, cleanup) }
-
-// firstTime keeps a rebuild or a saved manifest from repeating a remark.
-func (r *run) firstTime(remark string) bool {
-	_, said := r.said.LoadOrStore(remark, true)
-	return !said
-}
-
-func (r *run) warnOnce(format string, args ...any) {
-	if r.firstTime(fmt.Sprintf(format, args...)) {
-		r.console.Warn(format, args...)
+// errorField keeps the command's arguments and output, which may hold secrets, out of the debug log.
+func errorField(err error) zap.Field {
+	if errors.As(err, new(localwebhook.CommandError)) {
+		return zap.String("error", "the webhook's command or its build failed; the terminal has its output")
 	}
+	return zap.Error(err)
 }
 
 func (r *run) readInput(ctx context.Context) error {
-	read := make(chan error, 1)
-	go func() { // standard input may never end
-		var err error
-		r.input, err = r.load(r.Registered)
-		read <- err
-	}()
-	select {
-	case err := <-read:
-		if err == nil && len(r.input.Sources) > 0 {
-			r.console.Step("input", words.List(r.input.Sources), time.Since(r.started))
-		}
+	if err := r.input.readFirst(ctx, r.options.Registered); err != nil {
 		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
-}
-
-// load reads the manifests, and refuses what is wrong with them in any cluster.
-func (r *run) load(options Registered) (*manifests.Input, error) {
-	sources, takesInstalled := options.Sources, len(options.Intercept)+len(options.Tap) > 0
-	if !takesInstalled {
-		var err error
-		if sources, err = sources.OrProject(); err != nil {
-			return &manifests.Input{}, err
-		}
+	if sources := r.input.request.Input.Sources; len(sources) > 0 {
+		r.console.Step("input", words.List(sources), time.Since(r.started))
 	}
-	input, err := r.reader.Load(sources)
-	if err != nil || takesInstalled {
-		return input, err
-	}
-	selection, err := input.Select(options.Only)
-	if err == nil && len(selection.Configurations)+len(selection.Converted) == 0 {
-		err = input.NoWebhooks()
-	}
-	return input, err
+	r.input.watch(r.life)
+	return nil
 }
 
 func (r *run) connect(context.Context) error {
-	if r.Sandbox {
+	if r.options.Sandbox {
 		return nil
 	}
-	client, err := kube.Connect(r.Cluster)
+	err := r.cluster.connect(r.options.Cluster)
 	if errors.Is(err, kube.ErrNoCluster) {
 		return fmt.Errorf("%w, or try the webhook on a throwaway API server with --sandbox", err)
 	}
-	r.client.Store(client)
 	return err
 }
 
-// prepare sets up everything on this machine.
-func (r *run) prepare(ctx context.Context) (err error) {
-	if r.dir, err = state.Locate(); err != nil {
+// openState makes the run's directory with its debug log, and loads the CA.
+func (r *run) openState(context.Context) (err error) {
+	r.dir, err = state.Locate()
+	if err != nil {
 		return err
 	}
 	release, err := r.dir.Begin(r.id)
 	if err != nil {
 		return err
 	}
-	r.atExit(release)
-	r.atExit(startDebugLog(filepath.Join(r.dir.Run(r.id), "debug.log")))
-	go func() { _ = records.Prune(r.dir, time.Now()) }() // the next run tries again
-	if r.guard, err = watchdog.Start(); err != nil {
+	r.atExit.Push(release)
+
+	log := debuglog.Open(r.debugLogPath())
+	log.CaptureClientGo()
+	r.atExit.Push(log.Close)
+	r.log = log.Logger
+	r.log.Info("the run starts", zap.String("run", r.id), zap.String("whdev", r.env.Version))
+
+	r.ca, err = certs.LoadCA(r.dir.CA(), time.Now())
+	return err
+}
+
+func (r *run) debugLogPath() string { return filepath.Join(r.dir.Run(r.id), debuglog.File) }
+
+func (r *run) startWatchdog(context.Context) error {
+	started, err := watchdog.Start()
+	if err != nil {
 		return err
 	}
-	r.atExit(r.guard.Close)
-	if r.ca, err = certs.LoadCA(r.dir.CA(), time.Now()); err != nil {
-		return err
-	}
-	for _, step := range []func(context.Context) error{r.startPipeline, r.prepareWebhook, r.startInspector, r.watchInput} {
-		if err := step(ctx); err != nil {
-			return err
-		}
-	}
+	r.atExit.Push(started.Close)
+	started.LogTo(r.debugLogPath())
+	r.cluster.watchdog = started
 	return nil
 }
 
-func (r *run) startPipeline(context.Context) error {
-	target, err := proxy.ParseTarget(r.To, r.ca.PEM)
-	if err != nil {
-		return err
-	}
-	fault, err := intervene.ParseFault(r.Fault)
-	if err != nil {
-		return err
-	}
-	if !r.ShowSecrets {
-		r.hide = redact.New()
-		target.Witness = r.hide.Witness
-		r.atExit(r.hide.Flush)
-	}
-	r.controls = intervene.New(r.hide)
-	r.controls.Set(intervene.Rule{Fault: fault})
-	writer := records.NewWriter(r.dir.Run(r.id), records.DefaultLimits(), func(text string) { r.console.Warn("%s", text) })
-	r.atExit(writer.Close)
-	r.pipeline = pipeline.New(r.life, pipeline.Options{
-		Run: r.id, Redactor: r.hide, Target: target, Sinks: []pipeline.Sink{writer, r.console},
-		Cluster: r.client.Load, Say: r.console.Say, Warn: r.console.Warn,
+func (r *run) startCallPath(context.Context) (err error) {
+	r.calls, err = callpath.Start(r.life, callpath.Options{
+		Flags:   r.options.Calls,
+		RunID:   r.id,
+		Dir:     r.dir,
+		CA:      r.ca.PEM,
+		Cluster: r.cluster.client.Load,
+		Console: r.console,
 	})
-	r.atExit(r.pipeline.Close)
-	r.proxy = proxy.New(r.life, target, proxy.Stages{Arrived: r.pipeline.Arrived, Intervene: r.controls.Intervene, Reply: r.pipeline.Reply})
+	if err != nil {
+		return err
+	}
+	r.atExit.Push(r.calls.Close)
+	return nil
+}
+
+// prepareWebhook claims the address, writes the certificates, and starts the first build.
+func (r *run) prepareWebhook(ctx context.Context) error {
+	r.webhook = localwebhook.Webhook{Proxy: r.calls.Proxy, CA: r.ca, CertDir: r.options.CertDir, Console: r.console}
+	if r.options.onlyTaps() {
+		return nil
+	}
+	release, err := r.webhook.Prepare(r.id)
+	if err != nil {
+		return err
+	}
+	r.atExit.Push(release)
+	if !r.options.hasCommand() {
+		return nil
+	}
+	r.command, err = localwebhook.NewCommand(ctx, localwebhook.CommandOptions{
+		CommandFlags: r.options.Process,
+		Webhook:      r.webhook,
+		RunID:        r.id,
+		Dir:          r.dir,
+		Manifests:    r.input.files(),
+		Calls:        r.calls,
+		Cluster:      r.cluster.client.Load,
+		Watchdog:     r.cluster.watchdog,
+		Log:          r.log,
+	})
+	if err != nil {
+		return err
+	}
+	r.atExit.Push(r.command.Close)
 	return nil
 }
 
 func (r *run) startInspector(context.Context) error {
-	if r.UI == "off" {
-		return nil
+	var supervisor *reload.Supervisor
+	if r.command != nil {
+		supervisor = r.command.Supervisor
 	}
-	live := &inspector.Live{Controls: r.controls, Redactor: r.hide, Status: func() inspector.Status {
-		r.statusMu.Lock()
-		status := r.status
-		r.statusMu.Unlock()
-		if r.webhook != nil {
-			status.Build = r.webhook.State()
-		}
-		return status
-	}}
-	if r.webhook != nil {
-		live.Consult = r.webhook.Consult
-	}
-	server, err := inspector.Start(r.UI, inspector.Options{Dir: r.dir, Run: r.id, Target: r.proxy.Target, Live: live})
-	if err == nil {
-		r.ui = server.URL
-		r.atExit(server.Close)
-	}
-	return err
-}
-
-func (r *run) setStatus(change func(*inspector.Status)) {
-	r.statusMu.Lock()
-	defer r.statusMu.Unlock()
-	change(&r.status)
-}
-
-// watchInput is not worth failing a run for.
-func (r *run) watchInput(context.Context) (err error) {
-	if r.edits, err = reload.NewWatcher(r.life, nil); err != nil {
-		r.console.Warn("saved manifests will not be noticed: %v", err)
-		r.edits = &reload.Watcher{}
-		return nil
-	}
-	r.watchFiles(r.input)
-	return nil
-}
-
-func (r *run) watchFiles(input *manifests.Input) {
-	files := append(slices.Clone(input.Files), r.env.Settings)
-	if err := r.edits.Add(files...); err != nil {
-		r.warnOnce("saved manifests will not be noticed: %v", err)
-	}
-}
-
-func (r *run) startSandbox(ctx context.Context) error {
-	if !r.Sandbox {
-		return nil
-	}
-	start := time.Now()
-	r.Cluster.Kubeconfig = filepath.Join(r.dir.Run(r.id), "kubeconfig")
-	stop, err := sandbox.Start(ctx, r.Cluster.Kubeconfig)
+	url, stop, err := r.calls.StartInspector(supervisor)
 	if err != nil {
 		return err
 	}
-	r.atExit(stop)
-	client, err := kube.Connect(r.Cluster)
-	if err == nil {
-		r.client.Store(client)
-		r.console.Step("sandbox", "a throwaway API server at "+client.Config.Host, time.Since(start))
-	}
-	return err
+	r.inspectorURL = url
+	r.atExit.Push(stop)
+	return nil
 }
 
-// certDir is absolute, since the webhook may change its working directory.
-func (r *run) certDir() string {
-	dir := cmp.Or(r.CertDir, certs.DefaultDir())
-	if here, err := os.Getwd(); err == nil && !filepath.IsAbs(dir) {
-		return filepath.Join(here, dir)
+func (r *run) startSandbox(ctx context.Context) error {
+	if !r.options.Sandbox {
+		return nil
 	}
-	return dir
+	start := time.Now()
+	kubeconfig := filepath.Join(r.dir.Run(r.id), "kubeconfig")
+	stop, err := sandbox.Start(ctx, kubeconfig)
+	if err != nil {
+		return err
+	}
+	r.atExit.Push(stop)
+	if err := r.cluster.connect(kube.Selection{Kubeconfig: kubeconfig}); err != nil {
+		return err
+	}
+	r.console.Step("sandbox", "a throwaway API server at "+r.cluster.client.Load().Config.Host, time.Since(start))
+	return nil
 }

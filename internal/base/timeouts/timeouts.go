@@ -28,7 +28,7 @@ const APIRequest = 40 * time.Second
 
 // The tunnel.
 const (
-	// Ping is how often each end of the tunnel sends a ping.
+	// Ping is how often each end of the tunnel sends a ping, and whdev pings its watchdog.
 	Ping = time.Second
 	// Dial bounds one attempt to open the tunnel.
 	Dial = 8 * time.Second
@@ -49,4 +49,6 @@ const (
 	Heartbeat = 4 * time.Second
 	// RunDead is how old a heartbeat must be before any whdev may remove the run.
 	RunDead = 20 * time.Second
+	// WatchdogAfterSilence is how long whdev may be suspended before its watchdog undoes the run.
+	WatchdogAfterSilence = 15 * time.Second
 )

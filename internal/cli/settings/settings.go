@@ -22,6 +22,13 @@ const (
 	File = "whdev.yaml"
 	// Version is the version of its format, which a file without one has too.
 	Version = "1"
+
+	// These two keys are no flags.
+	versionKey = "version"
+	commandKey = "command"
+
+	// commandLineOnly is an annotation of a flag.
+	commandLineOnly = "whdev.dev/command-line-only"
 )
 
 // Settings are a file's values, by their flags' long names.
@@ -47,79 +54,136 @@ func Load(path string, flags *pflag.FlagSet) (Settings, error) {
 	return s, nil
 }
 
-func parse(text []byte, flags *pflag.FlagSet) (s Settings, err error) {
+// MarkCommandLineOnly keeps a flag from being a key of the file.
+func MarkCommandLineOnly(flag *pflag.Flag) {
+	flag.Annotations = map[string][]string{commandLineOnly: nil}
+}
+
+func isCommandLineOnly(flag *pflag.Flag) bool {
+	_, isMarked := flag.Annotations[commandLineOnly]
+	return isMarked
+}
+
+func parse(text []byte, flags *pflag.FlagSet) (Settings, error) {
 	documents, err := manifests.Documents(text)
 	if err != nil || len(documents) == 0 {
-		return s, err
+		return Settings{}, err
 	}
-	keys, isMapping := jsondoc.Parse(documents[0]).(jsondoc.Object)
+	mapping, isMapping := jsondoc.Parse(documents[0]).(jsondoc.Object)
 	if len(documents) > 1 || !isMapping {
-		return s, errors.New("it must be one mapping of flag names to values, as in \"to: 8443\"")
+		return Settings{}, errors.New(`it must be one mapping of flag names to values, as in "to: 8443"`)
 	}
-	if version, ok := keys["version"]; ok && fmt.Sprint(version) != Version {
-		return s, fmt.Errorf("it has version %v and this whdev reads version %s; use a newer whdev", version, Version)
+	if version, hasVersion := mapping[versionKey]; hasVersion && fmt.Sprint(version) != Version {
+		return Settings{}, fmt.Errorf("it has version %v and this whdev reads version %s; use a newer whdev",
+			version, Version)
 	}
-	delete(keys, "version")
-	s.values = map[string][]string{}
-	for _, key := range jsondoc.Keys(keys) {
-		if err := s.add(key, keys[key], flags); err != nil {
-			return s, err
+
+	s := Settings{values: map[string][]string{}}
+	for _, key := range jsondoc.Keys(mapping) {
+		switch key {
+		case versionKey:
+		case commandKey:
+			s.Command, err = commandOf(mapping[key])
+		default:
+			err = s.addFlag(key, mapping[key], flags)
+		}
+		if err != nil {
+			return Settings{}, err
 		}
 	}
 	return s, nil
 }
 
-func (s *Settings) add(key string, value jsondoc.Value, flags *pflag.FlagSet) (err error) {
+// commandOf reads a list of arguments, or one text that it splits as a shell would.
+func commandOf(value jsondoc.Value) ([]string, error) {
+	texts, err := textsOf(commandKey, value)
+	_, isList := value.(jsondoc.List)
+	if err != nil || isList || len(texts) == 0 {
+		return texts, err
+	}
+	command, err := shellquote.Split(texts[0])
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", commandKey, err)
+	}
+	return command, nil
+}
+
+func (s Settings) addFlag(key string, value jsondoc.Value, flags *pflag.FlagSet) error {
 	if key == "false" { // which is how YAML reads a bare n
 		key = "n"
 	}
+	flag, err := lookUp(key, flags)
+	if err != nil {
+		return err
+	}
+	if value == false && flag.Name == "ui" { // which is how YAML reads off
+		value = "off"
+	}
+	texts, err := textsOf(key, value)
+	if err != nil {
+		return err
+	}
+	if _, takesList := flag.Value.(pflag.SliceValue); len(texts) > 1 && !takesList {
+		return fmt.Errorf("%s takes one value, not a list", key)
+	}
+	s.values[flag.Name] = append(s.values[flag.Name], texts...)
+	return nil
+}
+
+// lookUp finds a key's flag, by its long or its short name.
+func lookUp(key string, flags *pflag.FlagSet) (*pflag.Flag, error) {
 	flag := flags.Lookup(key)
 	if len(key) == 1 {
 		flag = flags.ShorthandLookup(key)
 	}
-	if flag == nil && key != "command" {
-		known := []string{"command", "version"}
-		flags.VisitAll(func(f *pflag.Flag) { known = append(known, f.Name) })
-		if at := slices.IndexFunc(known, func(name string) bool { return strings.HasPrefix(name, strings.TrimSuffix(key, "s")) }); at >= 0 {
-			return fmt.Errorf("unknown key %q; did you mean %s?", key, known[at])
-		}
-		return fmt.Errorf("unknown key %q (the keys are the flags of whdev up)%s", key, words.DidYouMean(key, known))
+	if flag == nil {
+		return nil, unknownKey(key, flags)
 	}
+	if isCommandLineOnly(flag) {
+		return nil, fmt.Errorf("%s is not taken from a project's file, since it decides whose credentials go where; "+
+			"pass --%s, or put it in your kubeconfig", key, flag.Name)
+	}
+	return flag, nil
+}
+
+func unknownKey(key string, flags *pflag.FlagSet) error {
+	known := []string{commandKey, versionKey}
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if !isCommandLineOnly(flag) {
+			known = append(known, flag.Name)
+		}
+	})
+	singular := strings.TrimSuffix(key, "s")
+	for _, name := range known {
+		if strings.HasPrefix(name, singular) {
+			return fmt.Errorf("unknown key %q; did you mean %s?", key, name)
+		}
+	}
+	return fmt.Errorf("unknown key %q (the keys are the flags of whdev up)%s", key, words.DidYouMean(key, known))
+}
+
+// textsOf writes a value, or each item of a list, as it would stand on the command line.
+func textsOf(key string, value jsondoc.Value) (texts []string, err error) {
 	items, isList := value.(jsondoc.List)
 	if !isList && value != nil {
 		items = jsondoc.List{value}
 	}
-	var texts []string
 	for _, item := range items {
 		switch item.(type) {
 		case jsondoc.Object, jsondoc.List, nil:
-			return fmt.Errorf("%s: write plain values, as on the command line", key)
+			return nil, fmt.Errorf("%s: write plain values, as on the command line", key)
 		}
 		texts = append(texts, fmt.Sprint(item))
 	}
-	switch {
-	case len(texts) == 0:
-	case flag == nil && isList:
-		s.Command = texts
-	case flag == nil:
-		if s.Command, err = shellquote.Split(texts[0]); err != nil {
-			return fmt.Errorf("command: %w", err)
-		}
-	case len(texts) > 1 && !strings.HasPrefix(flag.Value.Type(), "stringSlice") && flag.Value.Type() != "stringArray":
-		return fmt.Errorf("%s takes one value, not a list", key)
-	case value == false && flag.Name == "ui": // which is how YAML reads off
-		s.values[flag.Name] = []string{"off"}
-	default:
-		s.values[flag.Name] = append(s.values[flag.Name], texts...)
-	}
-	return nil
+	return texts, nil
 }
 
 // Apply sets the flags that the command line has not. With names, it sets only those.
 func (s Settings) Apply(flags *pflag.FlagSet, names ...string) error {
 	for _, name := range slices.Sorted(maps.Keys(s.values)) {
 		flag := flags.Lookup(name)
-		if flag == nil || flag.Changed || len(names) > 0 && !slices.Contains(names, name) {
+		isWanted := len(names) == 0 || slices.Contains(names, name)
+		if flag == nil || flag.Changed || !isWanted {
 			continue
 		}
 		for _, text := range s.values[name] {

@@ -11,6 +11,9 @@ const (
 	CRDsPath         = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 )
 
+// CRDPath is where the API serves one CustomResourceDefinition.
+func CRDPath(name string) string { return CRDsPath + "/" + name }
+
 const (
 	mutatingResource   = "mutatingwebhookconfigurations"
 	validatingResource = "validatingwebhookconfigurations"
@@ -27,6 +30,9 @@ type Ref struct {
 	Resource string `json:"resource"`
 	Name     string `json:"name"`
 }
+
+// RefOf names the webhook configuration of a kind, such as MutatingWebhookConfiguration.
+func RefOf(kind, name string) Ref { return Ref{Resource: strings.ToLower(kind) + "s", Name: name} }
 
 // Path is where the API serves the configuration, or all of them without a Name.
 func (r Ref) Path() string {

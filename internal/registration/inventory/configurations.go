@@ -17,13 +17,14 @@ func Configurations(ctx context.Context, client *kube.Client) ([]webhook.Configu
 	var reads errgroup.Group
 	for i, kind := range webhook.Kinds() {
 		reads.Go(func() error {
-			all := webhook.NewConfiguration(kind, "")
-			list, err := kube.Get[struct{ Items []webhook.Configuration }](ctx, client, all.Ref().Path())
+			empty := webhook.NewConfiguration(kind, "")
+			collection := empty.Ref()
+			list, err := kube.Get[struct{ Items []webhook.Configuration }](ctx, client, collection.Path())
 			if err != nil {
-				return fmt.Errorf("listing %s: %w", all.Ref().Resource, err)
+				return fmt.Errorf("listing %s: %w", collection.Resource, err)
 			}
 			for j := range list.Items {
-				list.Items[j].TypeMeta = all.TypeMeta
+				list.Items[j].TypeMeta = empty.TypeMeta // a list's items have none
 			}
 			lists[i] = list.Items
 			return nil

@@ -1,16 +1,15 @@
-// Package scope says which requests belong to a run.
+// Package scope says which requests belong to a run. New reads a Scope from the flags. Its
+// Expression and Narrow put it into a webhook, as a matchCondition and a namespaceSelector.
 package scope
 
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/whdev/whdev/internal/base/words"
-	"github.com/whdev/whdev/internal/kube/names"
 )
 
 const systemPrefix = "openshift-"
@@ -43,7 +42,8 @@ func New(user, contextNamespace string, namespaces []string, all bool) (Scope, e
 	}
 	for _, namespace := range namespaces {
 		if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
-			return Scope{}, fmt.Errorf("-n %q is not a namespace's name; write lower-case letters, digits and dashes", namespace)
+			return Scope{}, fmt.Errorf("-n %q is not a namespace's name; "+
+				"write lower-case letters, digits and dashes", namespace)
 		}
 	}
 	return Scope{User: user, Namespaces: slices.Compact(slices.Sorted(slices.Values(namespaces))), All: all}, nil
@@ -52,12 +52,19 @@ func New(user, contextNamespace string, namespaces []string, all bool) (Scope, e
 // HasNamespace reports whether everyone's requests in a namespace are in scope.
 // The empty namespace stands for cluster-scoped objects.
 func (s Scope) HasNamespace(namespace string) bool {
-	return slices.Contains(s.Namespaces, namespace) || s.All && !IsSystem(namespace)
+	if slices.Contains(s.Namespaces, namespace) {
+		return true
+	}
+	return s.All && !IsSystem(namespace)
 }
 
 // SharesNamespace reports whether a namespace is in both scopes.
 func (s Scope) SharesNamespace(other Scope) bool {
-	return s.All && other.All || slices.ContainsFunc(s.Namespaces, other.HasNamespace) || slices.ContainsFunc(other.Namespaces, s.HasNamespace)
+	if s.All && other.All {
+		return true
+	}
+	return slices.ContainsFunc(s.Namespaces, other.HasNamespace) ||
+		slices.ContainsFunc(other.Namespaces, s.HasNamespace)
 }
 
 // SharesUser reports whether a request for a cluster-scoped object can be in both scopes.
@@ -71,7 +78,8 @@ func (s Scope) Equal(other Scope) bool {
 func (s Scope) String() string {
 	if s.All {
 		text := "everyone's requests everywhere, but for system namespaces"
-		if named := slices.DeleteFunc(slices.Clone(s.Namespaces), func(n string) bool { return !IsSystem(n) }); len(named) > 0 {
+		named := slices.DeleteFunc(slices.Clone(s.Namespaces), func(name string) bool { return !IsSystem(name) })
+		if len(named) > 0 {
 			text += " other than " + words.List(named)
 		}
 		return text
@@ -80,7 +88,8 @@ func (s Scope) String() string {
 	if len(s.Namespaces) > 1 {
 		noun += "s"
 	}
-	return fmt.Sprintf("everyone's requests in %s %s, and %s's for cluster-scoped objects", noun, words.List(s.Namespaces), s.User)
+	return fmt.Sprintf("everyone's requests in %s %s, and %s's for cluster-scoped objects",
+		noun, words.List(s.Namespaces), s.User)
 }
 
 // Brief is the scope for a table.
@@ -89,44 +98,4 @@ func (s Scope) Brief() string {
 		return "all namespaces"
 	}
 	return strings.Join(s.Namespaces, ",")
-}
-
-// Expression is the scope in CEL. It never matches whdev's own requests, which
-// include those for the Service of a relay in sharedNamespace. It cannot fail,
-// so its negation matches exactly the other requests.
-func (s Scope) Expression(sharedNamespace string) string {
-	const (
-		namespace = `(has(request.namespace) ? request.namespace : "")`
-		name      = `(has(request.name) ? request.name : "")`
-		user      = `(has(request.userInfo.username) ? request.userInfo.username : "")`
-		group     = `(has(request.resource.group) ? request.resource.group : "")`
-		resource  = `request.resource.resource`
-	)
-	// A request for a Namespace may carry that namespace's name.
-	clusterScoped := fmt.Sprintf(`(%s == "" || %s == "" && %s == "namespaces")`, namespace, group, resource)
-	wanted := fmt.Sprintf("(%s ? %s == %s : %s in %s)", clusterScoped, user, quote(s.User), namespace, list(s.Namespaces))
-	if s.All {
-		wanted = fmt.Sprintf("(%s in %s || !(%[1]s in %[3]s || %[1]s.startsWith(%[4]s)))", namespace, list(s.Namespaces), list(systemNamespaces()), quote(systemPrefix))
-	}
-	own := []string{
-		fmt.Sprintf("%s.startsWith(%s)", name, quote(names.RunPrefix)),
-		fmt.Sprintf("%s.startsWith(%s)", namespace, quote(names.RunPrefix)),
-		fmt.Sprintf(`%s in ["authentication.k8s.io", "authorization.k8s.io"]`, group),
-		fmt.Sprintf(`%s == "apiextensions.k8s.io" && request.operation == "UPDATE" && has(request.options.fieldManager) && request.options.fieldManager == %s`, group, quote(names.FieldManager)),
-	}
-	if sharedNamespace != "" {
-		own = append(own, fmt.Sprintf(`%s == %s && %s == "endpointslices" && %s == ""`, namespace, quote(sharedNamespace), resource, name))
-	}
-	return wanted + " && !(" + strings.Join(own, " || ") + ")"
-}
-
-// quote relies on CEL having Go's escapes.
-func quote(text string) string { return strconv.QuoteToASCII(text) }
-
-func list(texts []string) string {
-	quoted := make([]string, len(texts))
-	for i, text := range texts {
-		quoted[i] = quote(text)
-	}
-	return "[" + strings.Join(quoted, ", ") + "]"
 }

@@ -20,11 +20,15 @@ const namespacesPrefix = "whdev-namespaces."
 // requirement selects the scope's namespaces. With All it cannot leave out
 // those that are known by a prefix, which the matchCondition then does.
 func (s Scope) requirement() metav1.LabelSelectorRequirement {
-	if !s.All {
-		return metav1.LabelSelectorRequirement{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpIn, Values: s.Namespaces}
+	requirement := metav1.LabelSelectorRequirement{Key: corev1.LabelMetadataName}
+	if s.All {
+		requirement.Operator = metav1.LabelSelectorOpNotIn
+		requirement.Values = slices.DeleteFunc(systemNamespaces(), s.HasNamespace)
+	} else {
+		requirement.Operator = metav1.LabelSelectorOpIn
+		requirement.Values = s.Namespaces
 	}
-	leftOut := slices.DeleteFunc(systemNamespaces(), s.HasNamespace)
-	return metav1.LabelSelectorRequirement{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: leftOut}
+	return requirement
 }
 
 // Narrow adds the scope's namespaces to a webhook's namespaceSelector.
@@ -43,7 +47,8 @@ func (s Scope) Narrow(w admissionv1.MutatingWebhook) []admissionv1.MutatingWebho
 	}
 	requirement.Operator = metav1.LabelSelectorOpNotIn
 	second := withRequirement(w, requirement)
-	second.Name, second.Rules = namespacesPrefix+w.Name, rules
+	second.Name = namespacesPrefix + w.Name
+	second.Rules = rules
 	return append(narrowed, second)
 }
 
@@ -65,19 +70,21 @@ func (s Scope) Widen(webhooks []admissionv1.MutatingWebhook) (widened []admissio
 	return widened
 }
 
-func withRequirement(w admissionv1.MutatingWebhook, requirement metav1.LabelSelectorRequirement) admissionv1.MutatingWebhook {
+func withRequirement(w admissionv1.MutatingWebhook, added metav1.LabelSelectorRequirement) admissionv1.MutatingWebhook {
 	selector := &metav1.LabelSelector{}
 	if w.NamespaceSelector != nil {
 		selector = w.NamespaceSelector.DeepCopy()
 	}
-	selector.MatchExpressions = append(selector.MatchExpressions, requirement)
+	selector.MatchExpressions = append(selector.MatchExpressions, added)
 	w.NamespaceSelector = selector
 	return w
 }
 
 // mayNameCustomResources relies on the group of a CRD having a dot. Nothing else has a conversion that can fail.
 func mayNameCustomResources(rule admissionv1.RuleWithOperations) bool {
-	return slices.ContainsFunc(rule.APIGroups, func(group string) bool { return group == "*" || strings.Contains(group, ".") })
+	return slices.ContainsFunc(rule.APIGroups, func(group string) bool {
+		return group == "*" || strings.Contains(group, ".")
+	})
 }
 
 // rulesForNamespaces is the part of the rules that names Namespaces and their subresources.
@@ -91,7 +98,8 @@ func rulesForNamespaces(rules []admissionv1.RuleWithOperations) (part []admissio
 		for _, pattern := range rule.Resources {
 			if resource, _, _ := strings.Cut(pattern, "/"); resource == "*" || resource == "namespaces" {
 				one := rule
-				one.APIGroups, one.Resources = []string{""}, []string{"namespaces" + strings.TrimPrefix(pattern, resource)}
+				one.APIGroups = []string{""}
+				one.Resources = []string{"namespaces" + strings.TrimPrefix(pattern, resource)}
 				part = append(part, one)
 			}
 		}

@@ -56,7 +56,7 @@ func (r Redirect) managersDuringRun(f field) []ManagedFields {
 // ReleaseFields makes whdev the manager of nothing in a CRD, apart from the
 // annotation of a redirect that is in force.
 func ReleaseFields(ctx context.Context, api rawclient.API, name string) error {
-	err := rawclient.Edit(ctx, api, names.CRDsPath+"/"+name, (*CRD).releaseFields)
+	err := rawclient.Edit(ctx, api, names.CRDPath(name), (*CRD).releaseFields)
 	if rawclient.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("giving up whdev's managed fields in the CRD %s: %w", name, err)
 	}

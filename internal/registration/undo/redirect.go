@@ -49,7 +49,7 @@ func ParseRedirect(stored string) (Redirect, error) {
 // back. The annotation goes with the second, so that either can be done again.
 func restoreCRD(ctx context.Context, api rawclient.API, name, generation string) error {
 	edit := func(change func(Redirect, *CRD) []rawclient.Op) error {
-		return rawclient.Edit(ctx, api, names.CRDsPath+"/"+name, func(crd *CRD) ([]rawclient.Op, error) {
+		return rawclient.Edit(ctx, api, names.CRDPath(name), func(crd *CRD) ([]rawclient.Op, error) {
 			stored, isRedirected := crd.Metadata.Annotations[names.RedirectAnnotation]
 			if !isRedirected {
 				return nil, nil

@@ -1,48 +1,47 @@
-// Package watchdog cleans up on the laptop after a whdev that was killed: it stops
-// the user's processes, deletes their credentials and takes the run out of the cluster.
+// Package watchdog cleans up on the laptop after a whdev that was killed or suspended. It is a
+// second process, which whdev tells through a pipe what there is to clean up. When that pipe closes,
+// it stops the user's processes, deletes their credentials and takes the run out of the cluster.
+//
+// Start is whdev's side, and Serve is the other process.
 package watchdog
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/kube"
-	"github.com/whdev/whdev/internal/kube/rawclient"
 	"github.com/whdev/whdev/internal/local/process"
-	"github.com/whdev/whdev/internal/registration/undo"
 )
 
 // Command is the hidden command that calls Serve.
 const Command = "watchdog"
-
-// silenceLimit is how long whdev may be suspended before its webhooks are removed.
-const silenceLimit = 15 * time.Second
 
 // orders are what to clean up. They are sent whole, and a null between them is a heartbeat.
 type orders struct {
 	Cluster kube.Pin
 	// Generations has more than one while a rebuild could not remove the earlier ones.
 	Generations []string
-	Trees       []int
+	// Trees are process trees to kill.
+	Trees []int
 	// Paths are files and directories to delete.
 	Paths []string
+	// DebugLog is the file in which the watchdog says what it did.
+	DebugLog string
 }
 
-// Watchdog is the run's end of the watchdog process.
+// Watchdog is whdev's end of the pipe.
 type Watchdog struct {
 	mu     sync.Mutex
 	orders orders
-	to     io.WriteCloser
+	pipe   io.WriteCloser
 }
 
-// Start starts the watchdog, with nothing to watchdog yet.
+// Start starts the watchdog process, with nothing to clean up yet.
 func Start() (*Watchdog, error) {
 	helper, err := process.NewHelper(Command)
 	if err == nil {
@@ -52,116 +51,63 @@ func Start() (*Watchdog, error) {
 		return nil, fmt.Errorf("starting the clean-up watchdog: %w", err)
 	}
 	go func() { _ = helper.Wait() }()
-	g := &Watchdog{to: helper.Stdin}
-	go func() {
-		for g.beat() == nil {
-			time.Sleep(time.Second)
-		}
-	}()
-	return g, nil
+	return beating(helper.Stdin), nil
 }
 
-func (g *Watchdog) beat() error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	_, err := io.WriteString(g.to, "null\n")
+// beating sends heartbeats until the pipe is closed.
+func beating(pipe io.WriteCloser) *Watchdog {
+	w := &Watchdog{pipe: pipe}
+	go func() {
+		for range time.Tick(timeouts.Ping) {
+			if w.beat() != nil {
+				return
+			}
+		}
+	}()
+	return w
+}
+
+func (w *Watchdog) beat() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_, err := io.WriteString(w.pipe, "null\n")
 	return err
 }
 
-func (g *Watchdog) send(change func(*orders)) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	change(&g.orders)
-	_ = json.NewEncoder(g.to).Encode(g.orders) // a run goes on without its watchdog
+func (w *Watchdog) send(change func(*orders)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change(&w.orders)
+	_ = json.NewEncoder(w.pipe).Encode(w.orders) // a run goes on without its watchdog
+}
+
+// LogTo names the run's debug log.
+func (w *Watchdog) LogTo(path string) {
+	w.send(func(o *orders) { o.DebugLog = path })
 }
 
 // Registrations names all that there is to remove from a cluster.
-func (g *Watchdog) Registrations(in kube.Pin, generations []string) {
-	g.send(func(o *orders) { o.Cluster, o.Generations = in, slices.Clone(generations) })
+func (w *Watchdog) Registrations(cluster kube.Pin, generations []string) {
+	w.send(func(o *orders) {
+		o.Cluster = cluster
+		o.Generations = slices.Clone(generations)
+	})
 }
 
 // Tree adds or removes a process tree to kill.
-func (g *Watchdog) Tree(id int, running bool) {
-	g.send(func(o *orders) {
-		if o.Trees = slices.DeleteFunc(o.Trees, func(other int) bool { return other == id }); running {
+func (w *Watchdog) Tree(id int, running bool) {
+	w.send(func(o *orders) {
+		o.Trees = slices.DeleteFunc(o.Trees, func(other int) bool { return other == id })
+		if running {
 			o.Trees = append(o.Trees, id)
 		}
 	})
 }
 
 // Temporary adds a file or directory to delete.
-func (g *Watchdog) Temporary(path string) {
-	g.send(func(o *orders) { o.Paths = append(o.Paths, path) })
+func (w *Watchdog) Temporary(path string) {
+	w.send(func(o *orders) { o.Paths = append(o.Paths, path) })
 }
 
 // Close lets the watchdog clean up what is left, and end.
-func (g *Watchdog) Close() { _ = g.to.Close() }
-
-// Serve is the watchdog process. It returns after its input has ended.
-func Serve(ctx context.Context, from io.Reader) error {
-	news := make(chan *orders)
-	go func() {
-		defer close(news)
-		for lines := json.NewDecoder(from); ; {
-			var next *orders
-			if lines.Decode(&next) != nil {
-				return
-			}
-			news <- next
-		}
-	}()
-	for latest := (&orders{}); ; {
-		select {
-		case next, alive := <-news:
-			if !alive {
-				return latest.cleanUp(ctx)
-			}
-			if next != nil {
-				latest = next
-			}
-		case <-time.After(silenceLimit):
-			// A suspended run rebuilds itself when it wakes.
-			if latest.remove(ctx, silenceLimit) == nil {
-				latest.Generations = nil
-			}
-		}
-	}
-}
-
-func (o *orders) cleanUp(ctx context.Context) (err error) {
-	for _, id := range o.Trees {
-		process.KillTree(id)
-	}
-	for _, path := range o.Paths {
-		err = errors.Join(err, os.RemoveAll(path))
-	}
-	return errors.Join(err, o.remove(ctx, 2*time.Minute))
-}
-
-func (o *orders) remove(ctx context.Context, limit time.Duration) error {
-	if len(o.Generations) == 0 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	// The second pass meets any write that was still on its way at the first.
-	for _, step := range []func(undo.Plan, context.Context, rawclient.API) error{undo.Plan.Revert, undo.Plan.Execute} {
-		if err := undo.Retry(ctx, time.Second/2, func() error { return o.carry(ctx, step) }); err != nil {
-			return err
-		}
-		time.Sleep(time.Second / 4)
-	}
-	return nil
-}
-
-func (o *orders) carry(ctx context.Context, step func(undo.Plan, context.Context, rawclient.API) error) error {
-	client, err := o.Cluster.Connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	for _, generation := range o.Generations {
-		err = errors.Join(err, undo.Carry(ctx, client.API, generation, step))
-	}
-	return err
-}
+func (w *Watchdog) Close() { _ = w.pipe.Close() }

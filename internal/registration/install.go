@@ -1,0 +1,169 @@
+package registration
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/whdev/whdev/internal/base/parallel"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/kube/rawclient"
+	"github.com/whdev/whdev/internal/registration/undo"
+	"github.com/whdev/whdev/internal/webhook"
+)
+
+const (
+	// crdTimeout is how long the API server may take to serve a CRD or a version of one.
+	crdTimeout = 30 * time.Second
+	crdPoll    = 25 * time.Millisecond
+)
+
+// ServesOnlyStorage says of a CRD how whdev leaves it without a conversion webhook.
+const ServesOnlyStorage = "outside a run it serves only its storage version, " +
+	"until you apply it with its conversion webhook"
+
+// Installer creates the CRDs that a cluster lacks. They get no owner and no
+// label, since deleting a CRD deletes the user's objects.
+//
+// A served version that nothing converts keeps namespaces from being deleted,
+// so such versions are served only while a run converts them.
+type Installer struct {
+	Client *kube.Client
+	// Sandbox is a throwaway cluster. There every version is served, and a CRD that exists is updated.
+	Sandbox bool
+	// Intercepted names the CRDs whose conversions the user has asked for.
+	Intercepted []string
+}
+
+// Installed names the CRDs that were created, and those of them that serve only their storage version.
+type Installed struct{ Created, Narrowed []string }
+
+// Install returns once the CRDs are established. With an error it still says what it has created.
+func (i Installer) Install(ctx context.Context, crds []webhook.CRD) (Installed, error) {
+	var mu sync.Mutex
+	var installed Installed
+	err := parallel.FirstError(crds, func(given webhook.CRD) error {
+		crd := installable(&given)
+		narrowed := !i.Sandbox && !servesOnlyStorage(crd) && i.dependsOnRun(ctx, crd)
+		if narrowed {
+			serveOnlyStorage(crd)
+		}
+		created, err := i.installOne(ctx, crd)
+
+		mu.Lock()
+		defer mu.Unlock()
+		if created {
+			installed.Created = append(installed.Created, crd.Name)
+		}
+		if created && narrowed {
+			installed.Narrowed = append(installed.Narrowed, crd.Name)
+		}
+		return err
+	})
+	slices.Sort(installed.Created)
+	slices.Sort(installed.Narrowed)
+	return installed, err
+}
+
+func (i Installer) installOne(ctx context.Context, crd *webhook.CRD) (created bool, err error) {
+	_, err = kube.Send(ctx, i.Client.Request(http.MethodPost, names.CRDsPath), crd)
+	created = err == nil
+	switch {
+	case created:
+		err = awaitEstablished(ctx, i.Client, crd.Name)
+	case apierrors.IsAlreadyExists(err) && i.Sandbox:
+		err = rawclient.Edit(ctx, i.Client.API, names.CRDPath(crd.Name), func(*undo.CRD) ([]rawclient.Op, error) {
+			return []rawclient.Op{rawclient.Set("/spec/versions", crd.Spec.Versions)}, nil
+		})
+	case apierrors.IsAlreadyExists(err):
+		return false, nil
+	}
+	if err != nil {
+		return created, fmt.Errorf("installing the CRD %s: %w", crd.Name, err)
+	}
+	err = undo.ReleaseFields(ctx, i.Client.API, crd.Name)
+	if rawclient.HasCode(err, http.StatusForbidden) { // a user who may only create CRDs cannot apply them either
+		return created, nil
+	}
+	return created, err
+}
+
+// dependsOnRun reports whether a run may be all that converts the CRD's objects.
+func (i Installer) dependsOnRun(ctx context.Context, crd *webhook.CRD) bool {
+	found := presenceOfWebhook(ctx, i.Client, crd)
+	if found == unverified {
+		return slices.Contains(i.Intercepted, crd.Name)
+	}
+	return found == absent
+}
+
+// installable is a CRD of the input, without what the API server would refuse.
+func installable(given *webhook.CRD) *webhook.CRD {
+	crd := given.DeepCopy()
+	crd.ObjectMeta = metav1.ObjectMeta{Name: crd.Name, Labels: crd.Labels, Annotations: crd.Annotations}
+	clientConfig, hasWebhook := webhook.ConversionClientConfig(crd)
+	// A placeholder would keep the CRD from being established.
+	if hasWebhook && !x509.NewCertPool().AppendCertsFromPEM(clientConfig.CABundle) {
+		crd.Spec.Conversion.Webhook.ClientConfig.CABundle = nil
+	}
+	return crd
+}
+
+func serveOnlyStorage(crd *webhook.CRD) {
+	for i, version := range crd.Spec.Versions {
+		crd.Spec.Versions[i].Served = version.Storage
+	}
+}
+
+func awaitEstablished(ctx context.Context, client *kube.Client, name string) error {
+	ctx, giveUp := context.WithTimeout(ctx, crdTimeout)
+	defer giveUp()
+	return undo.Retry(ctx, crdPoll, func() error {
+		crd, err := GetCRD(ctx, client, name)
+		if err != nil {
+			return err
+		}
+		if apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
+			return nil
+		}
+		if apihelpers.IsCRDConditionFalse(crd, apiextensionsv1.NamesAccepted) {
+			giveUp()
+			return errors.New(apihelpers.FindCRDCondition(crd, apiextensionsv1.NamesAccepted).Message)
+		}
+		return fmt.Errorf("it was not established within %s", crdTimeout)
+	})
+}
+
+// awaitServed returns once discovery has the versions, since a manager asks it only at its start.
+func awaitServed(ctx context.Context, client *kube.Client, crd *webhook.CRD, versions []string) error {
+	if len(versions) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, crdTimeout)
+	defer cancel()
+	return undo.Retry(ctx, crdPoll, func() error {
+		discovery, err := client.Discover(ctx)
+		if err != nil {
+			return err
+		}
+		for _, version := range versions {
+			kind := schema.GroupVersionKind{Group: crd.Spec.Group, Version: version, Kind: crd.Spec.Names.Kind}
+			if _, isServed := discovery.ForKind(kind); !isServed {
+				return fmt.Errorf("%s was not served within %s", version, crdTimeout)
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,78 @@
+package planner
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/whdev/whdev/internal/webhook/manifests"
+)
+
+// crdPrefix marks a target of --intercept as a CRD.
+const crdPrefix = "crd/"
+
+// Options are the flags of "whdev up" that say what to register. They can change while a run goes on.
+type Options struct {
+	manifests.Sources
+	Only          []string
+	Intercept     []string
+	Tap           []string
+	Namespaces    []string
+	AllNamespaces bool
+	Timeout       time.Duration
+	InstallCRDs   bool
+	Alongside     bool
+}
+
+// TakesInstalled reports whether the options name something that is installed in the cluster.
+func (o Options) TakesInstalled() bool { return len(o.Intercept) > 0 || len(o.Tap) > 0 }
+
+// IsCRD reports whether a target of --intercept or --tap names a CRD, and not a webhook configuration.
+func IsCRD(target string) bool { return strings.HasPrefix(target, crdPrefix) }
+
+// interceptedCRDs are those that --intercept names.
+func (o Options) interceptedCRDs() (crds []string) {
+	for _, target := range o.Intercept {
+		if name, isCRD := strings.CutPrefix(target, crdPrefix); isCRD {
+			crds = append(crds, name)
+		}
+	}
+	return crds
+}
+
+// interceptedConfigurations are the other targets of --intercept.
+func (o Options) interceptedConfigurations() []string {
+	return slices.DeleteFunc(slices.Clone(o.Intercept), IsCRD)
+}
+
+// Request is what the user has asked a run to register.
+type Request struct {
+	Options
+	Input *manifests.Input
+	// Controllers are the Deployments that the user's command is a second copy of, if
+	// it is about to start with the permission to write.
+	Controllers []types.NamespacedName
+
+	// selection is the part of the input that --only names.
+	selection manifests.Selection
+	// selectionErr is put off until the cluster is known, since --only may name installed webhooks.
+	selectionErr error
+}
+
+// NewRequest refuses what is wrong with the input in any cluster.
+func NewRequest(options Options, input *manifests.Input) (Request, error) {
+	request := Request{Options: options, Input: input}
+	request.selection, request.selectionErr = input.Select(options.Only)
+	isEmpty := len(request.selection.Configurations) == 0 && len(request.selection.Converted) == 0
+	switch {
+	case options.TakesInstalled():
+		return request, nil
+	case request.selectionErr != nil:
+		return Request{}, request.selectionErr
+	case isEmpty:
+		return Request{}, input.NoWebhooks()
+	}
+	return request, nil
+}

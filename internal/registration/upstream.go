@@ -1,0 +1,68 @@
+package registration
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"reflect"
+	"strconv"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/webhook"
+	"github.com/whdev/whdev/tunnel/wire"
+)
+
+// An upstream is an installed webhook's server that the relay passes calls on to: all calls
+// of a tap, and the conversions of other namespaces' objects.
+
+// serviceOf reads the Service that a reference names.
+func serviceOf(ctx context.Context, client *kube.Client, ref *admissionv1.ServiceReference) (*corev1.Service, error) {
+	request := client.Request(http.MethodGet, "/api/v1").Namespace(ref.Namespace).Resource("services").Name(ref.Name)
+	return kube.Into[corev1.Service](ctx, request)
+}
+
+// upstreamOf goes by a Service's address, as the API server does, so that it works without DNS.
+func upstreamOf(to admissionv1.WebhookClientConfig, service *corev1.Service) wire.Upstream {
+	upstream := wire.Upstream{URL: "https://" + webhook.Backend(to) + webhook.Path(to), CAPEM: to.CABundle}
+	if service == nil {
+		return upstream
+	}
+	port := strconv.Itoa(int(webhook.ServicePort(to.Service)))
+	switch {
+	case service.Spec.Type == corev1.ServiceTypeExternalName:
+		upstream.Address = net.JoinHostPort(service.Spec.ExternalName, port)
+	case net.ParseIP(service.Spec.ClusterIP) != nil: // a headless Service has none
+		upstream.Address = net.JoinHostPort(service.Spec.ClusterIP, port)
+	}
+	return upstream
+}
+
+// setUpstreams has the relay send a tapped configuration's calls to its own servers.
+func (r *Registration) setUpstreams(ctx context.Context, tapped *webhook.Configuration) error {
+	next := map[string]wire.Upstream{}
+	maps.Copy(next, r.upstreams)
+	for _, entry := range tapped.Webhooks {
+		var service *corev1.Service
+		if ref := entry.ClientConfig.Service; ref != nil {
+			var err error
+			service, err = serviceOf(ctx, r.client, ref)
+			if err != nil {
+				return fmt.Errorf("finding the Service of %s: %w; try `whdev doctor %s`", entry.Name, err, tapped.Name)
+			}
+		}
+		next[r.endpoint.pathOfWebhook(tapped, &entry)] = upstreamOf(entry.ClientConfig, service)
+	}
+	if reflect.DeepEqual(next, r.upstreams) {
+		return nil
+	}
+	if err := r.router.Configure(ctx, func(config *wire.Config) { config.Upstreams = next }); err != nil {
+		return stopf("cannot tap %s: %v; try `whdev doctor %s`", tapped, err, tapped.Name)
+	}
+	r.upstreams = next
+	return nil
+}

@@ -1,0 +1,106 @@
+package up
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/kballard/go-shellquote"
+
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/registration"
+	"github.com/whdev/whdev/internal/webhook"
+)
+
+// maxListed is how many webhooks the banner names.
+const maxListed = 8
+
+// row is a label and a text in the banner.
+type row = [2]string
+
+func webhookRows(desired registration.Desired) (rows []row) {
+	add := func(label string, c webhook.Configuration) {
+		for _, w := range c.Webhooks {
+			text := fmt.Sprintf("%s at %s, for %s", w.Name, webhook.Path(w.ClientConfig), resourcesOf(w))
+			rows = append(rows, row{label, text})
+		}
+	}
+	for _, c := range desired.Copies {
+		if c.Mutating() {
+			add("mutating", c)
+		} else {
+			add("validating", c)
+		}
+	}
+	for _, intercept := range desired.Intercepts {
+		if intercept.Tap {
+			add("tapped", intercept.Taken())
+		} else {
+			add("intercepted", intercept.Taken())
+		}
+	}
+	for _, c := range desired.Conversions {
+		rows = append(rows, row{"conversion", fmt.Sprintf("%s at %s, for %s", c.CRD, c.Path, objectsOf(c))})
+	}
+	if len(rows) > maxListed+1 { // "and 1 more" would take the place of that one
+		rows = append(rows[:maxListed], row{"", fmt.Sprintf("and %d more", len(rows)-maxListed)})
+	}
+	return rows
+}
+
+func objectsOf(c registration.Conversion) string {
+	if c.Namespaces == nil {
+		return "everyone's objects"
+	}
+	return "objects in " + words.List(c.Namespaces)
+}
+
+func resourcesOf(w webhook.Webhook) string {
+	var resources []string
+	for _, rule := range w.Rules {
+		resources = append(resources, rule.Resources...)
+	}
+	if len(resources) == 0 {
+		return "nothing: it has no rules"
+	}
+	return words.List(slices.Compact(resources))
+}
+
+func summary(desired registration.Desired) string {
+	count := len(desired.Webhooks()) + len(desired.Conversions)
+	return words.Count(count, "webhook") + ", for " + desired.Scope.String()
+}
+
+// suggestCommand is a harmless kubectl command that should cause a call.
+func suggestCommand(desired registration.Desired, clusterFlags []string, contextNamespace string) string {
+	kubectl := append([]string{"kubectl"}, clusterFlags...)
+	if within := desired.Scope; !within.HasNamespace(contextNamespace) && len(within.Namespaces) > 0 {
+		kubectl = append(kubectl, "-n", within.Namespaces[0])
+	}
+	return shellquote.Join(kubectl...) + " " + createCommand(desired.Webhooks()) + " --dry-run=server"
+}
+
+// createCommand makes an object for the first webhook whose resource kubectl can make by itself.
+func createCommand(webhooks []webhook.Webhook) string {
+	byResource := map[string]string{
+		"*":           "create configmap demo",
+		"configmaps":  "create configmap demo",
+		"deployments": "create deployment demo --image=busybox",
+		"namespaces":  "create namespace demo",
+		"pods":        "run demo --image=busybox",
+		"secrets":     "create secret generic demo",
+		"services":    "create service clusterip demo --tcp=80",
+	}
+	for _, w := range webhooks {
+		if len(w.Rules) == 0 {
+			continue
+		}
+		if command, isKnown := byResource[w.Rules[0].Resources[0]]; isKnown {
+			return command
+		}
+	}
+	if samples, err := os.Stat("config/samples"); err == nil && samples.IsDir() {
+		return "apply -k config/samples"
+	}
+	return "apply -f OBJECT.yaml"
+}

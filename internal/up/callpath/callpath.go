@@ -1,0 +1,176 @@
+// Package callpath joins what a call passes on this machine: the proxy that forwards it, the
+// pipeline that explains and records it, and the inspector that shows it.
+package callpath
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/whdev/whdev/internal/base/cleanup"
+	"github.com/whdev/whdev/internal/calls/intervene"
+	"github.com/whdev/whdev/internal/calls/pipeline"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/calls/redact"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/reload"
+	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/ui/inspector"
+	"github.com/whdev/whdev/internal/up/console"
+	"github.com/whdev/whdev/proxy"
+)
+
+// NoInspector is the address that turns the inspector off.
+const NoInspector = "off"
+
+// Flags are those of "whdev up" that concern calls.
+type Flags struct {
+	To          string
+	Fault       string
+	UI          string
+	ShowSecrets bool
+}
+
+// Check finds the flags that are wrong in themselves.
+func (f Flags) Check() error {
+	_, toErr := proxy.ParseTarget(f.To, nil)
+	_, faultErr := intervene.ParseFault(f.Fault)
+	var uiErr error
+	if f.UI != NoInspector {
+		_, uiErr = inspector.ParseAddress(f.UI)
+	}
+	return errors.Join(toErr, faultErr, uiErr)
+}
+
+// Options are what a Path is given by its run.
+type Options struct {
+	Flags
+	RunID string
+	Dir   state.Dir
+	// CA verifies a webhook that is not on this machine.
+	CA      []byte
+	Cluster func() *kube.Client
+	Console *console.Console
+}
+
+// Path is the way of a run's calls, from the route to the records.
+type Path struct {
+	Proxy    *proxy.Proxy
+	Pipeline *pipeline.Pipeline
+	// Redactor is nil with --show-secrets.
+	Redactor *redact.Redactor
+
+	options  Options
+	controls *intervene.Controls
+	cleanup  cleanup.Stack
+
+	mu     sync.Mutex
+	status inspector.Status
+}
+
+// Start returns a Path that answers calls until ctx ends.
+func Start(ctx context.Context, options Options) (*Path, error) {
+	target, err := proxy.ParseTarget(options.To, options.CA)
+	if err != nil {
+		return nil, err
+	}
+	fault, err := intervene.ParseFault(options.Fault)
+	if err != nil {
+		return nil, err
+	}
+	p := &Path{options: options, status: inspector.Status{Link: string(Starting)}}
+	if !options.ShowSecrets {
+		p.Redactor = redact.New()
+		target.Witness = p.Redactor.Witness
+		p.cleanup.Push(p.Redactor.Flush)
+	}
+	p.controls = intervene.New(p.Redactor)
+	p.controls.Set(intervene.Rule{Fault: fault})
+
+	out := options.Console
+	warn := func(text string) { out.Warn("%s", text) }
+	writer := records.NewWriter(options.Dir.Run(options.RunID), records.DefaultLimits(), warn)
+	p.cleanup.Push(writer.Close)
+	go func() { _ = records.Prune(options.Dir, time.Now()) }() // the next run tries again
+
+	p.Pipeline = pipeline.New(ctx, pipeline.Options{
+		Run:      options.RunID,
+		Redactor: p.Redactor,
+		Target:   target,
+		Sinks:    []pipeline.Sink{writer, out},
+		Cluster:  options.Cluster,
+		Say:      out.Say,
+		Warn:     out.Warn,
+	})
+	p.cleanup.Push(p.Pipeline.Close)
+	p.Proxy = proxy.New(ctx, target, proxy.Stages{
+		Arrived:   p.Pipeline.Arrived,
+		Intervene: p.controls.Intervene,
+		Reply:     p.Pipeline.Reply,
+	})
+	return p, nil
+}
+
+// Close records the calls that are still queued.
+func (p *Path) Close() { p.cleanup.Run() }
+
+// StartInspector serves the page until stop. Command is nil if whdev does not run
+// the webhook. The URL is empty if the inspector is turned off.
+func (p *Path) StartInspector(command *reload.Supervisor) (url string, stop func(), err error) {
+	if p.options.UI == NoInspector {
+		return "", func() {}, nil
+	}
+	live := &inspector.Live{Controls: p.controls, Redactor: p.Redactor, Status: p.currentStatus}
+	if command != nil {
+		live.Consult = command.Consult
+		live.Status = func() inspector.Status {
+			status := p.currentStatus()
+			status.Build = command.State()
+			return status
+		}
+	}
+	server, err := inspector.Start(p.options.UI, inspector.Options{
+		Dir:    p.options.Dir,
+		Run:    p.options.RunID,
+		Target: p.Proxy.Target,
+		Live:   live,
+	})
+	if err != nil {
+		return "", nil, err
+	}
+	return server.URL, server.Close, nil
+}
+
+// Link is the state of the way from the cluster, as the inspector shows it.
+type Link string
+
+// The states of the link.
+const (
+	Starting     Link = "starting"
+	Connected    Link = "connected"
+	Reconnecting Link = "reconnecting"
+	Rebuilding   Link = "rebuilding"
+)
+
+// SetLink tells the inspector the state of the link.
+func (p *Path) SetLink(link Link) {
+	p.setStatus(func(status *inspector.Status) { status.Link = string(link) })
+}
+
+// SetSuggestion tells the inspector a command that should cause a call.
+func (p *Path) SetSuggestion(command string) {
+	p.setStatus(func(status *inspector.Status) { status.Try = command })
+}
+
+func (p *Path) setStatus(change func(*inspector.Status)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change(&p.status)
+}
+
+func (p *Path) currentStatus() inspector.Status {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.status
+}

@@ -1,0 +1,120 @@
+package up
+
+import (
+	"context"
+	"io"
+	"path/filepath"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/whdev/whdev/internal/diagnose/doctor"
+	"github.com/whdev/whdev/internal/local/reload"
+	"github.com/whdev/whdev/internal/registration/planner"
+	"github.com/whdev/whdev/internal/up/console"
+	"github.com/whdev/whdev/internal/webhook/manifests"
+)
+
+// input reads a run's manifests, and notices when they or the settings file are saved.
+type input struct {
+	reader   manifests.Reader
+	settings string
+	console  *console.Console
+	watcher  *reload.Watcher
+	// request is the last good one.
+	request planner.Request
+}
+
+func newInput(stdin io.Reader, settings string, out *console.Console) *input {
+	return &input{reader: manifests.NewReader(stdin).WithRemoteBases(), settings: settings, console: out}
+}
+
+// readFirst can be interrupted, since standard input may never end.
+func (in *input) readFirst(ctx context.Context, options planner.Options) error {
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		in.request, _, err = in.read(options)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// readAgain also watches the files that the input now has, since their next save may mend an error.
+func (in *input) readAgain(options planner.Options) (planner.Request, error) {
+	request, opened, err := in.read(options)
+	in.watchFiles(opened)
+	return request, err
+}
+
+func (in *input) read(options planner.Options) (_ planner.Request, opened []string, err error) {
+	sources := options.Sources
+	if !options.TakesInstalled() {
+		sources, err = sources.OrProject()
+		if err != nil {
+			return planner.Request{}, nil, err
+		}
+	}
+	loaded, err := in.reader.Load(sources)
+	if err != nil {
+		return planner.Request{}, loaded.Files, err
+	}
+	request, err := planner.NewRequest(options, loaded)
+	return request, loaded.Files, err
+}
+
+// watch starts noticing saves. A run goes on without that.
+func (in *input) watch(ctx context.Context) {
+	watcher, err := reload.NewWatcher(ctx, nil)
+	if err != nil {
+		in.console.Warn("saved manifests will not be noticed: %v", err)
+		return
+	}
+	in.watcher = watcher
+	in.watchFiles(in.request.Input.Files)
+}
+
+func (in *input) watchFiles(files []string) {
+	if err := in.watcher.Add(append(slices.Clone(files), in.settings)...); err != nil {
+		in.console.WarnOnce("saved manifests will not be noticed: %v", err)
+	}
+}
+
+// files are the last good input's, and the settings file.
+func (in *input) files() []string { return append(slices.Clone(in.request.Input.Files), in.settings) }
+
+// saves gets the paths of each save. Without a watcher it gets nothing.
+func (in *input) saves() <-chan []string {
+	if in.watcher == nil {
+		return nil
+	}
+	return in.watcher.Changes
+}
+
+// isChangedBy leaves out the other files of a directory that was given with -f.
+func (in *input) isChangedBy(saved []string) bool {
+	return slices.ContainsFunc(saved, func(path string) bool {
+		hasSameName := func(file string) bool { return filepath.Base(file) == filepath.Base(path) }
+		return manifests.IsManifestName(path) || slices.ContainsFunc(in.request.Input.Files, hasSameName)
+	})
+}
+
+// deployments are those of the input that serve its webhooks.
+func (in *input) deployments() (found []types.NamespacedName) {
+	loaded := in.request.Input
+	only := in.request.Only
+	// An intercept registers nothing of the project, and runs its manager all the same.
+	if project, err := in.request.OrProject(); in.request.Empty() && err == nil {
+		loaded, _ = in.reader.Load(project) // what was read until an error still serves
+		only = nil
+	}
+	for _, workload := range doctor.Servers(loaded, only) {
+		found = append(found, types.NamespacedName{Namespace: workload.Namespace, Name: workload.Name})
+	}
+	return found
+}

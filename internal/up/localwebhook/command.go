@@ -1,0 +1,195 @@
+package localwebhook
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/whdev/whdev/internal/base/cleanup"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/gateway"
+	"github.com/whdev/whdev/internal/local/reload"
+	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/registration/watchdog"
+	"github.com/whdev/whdev/internal/up/callpath"
+)
+
+// CommandFlags are those of "whdev up" that say how to run the webhook.
+type CommandFlags struct {
+	// Command is what follows "--".
+	Command       []string
+	Build         string
+	Writes        gateway.Writes
+	Watch, Ignore []string
+}
+
+// CommandOptions are what a Command is given by its run.
+type CommandOptions struct {
+	CommandFlags
+	Webhook Webhook
+	RunID   string
+	Dir     state.Dir
+	// Manifests are the run's input. Saving one changes the registration, and not the process.
+	Manifests []string
+	Calls     *callpath.Path
+	Cluster   func() *kube.Client
+	Watchdog  *watchdog.Watchdog
+	Log       *zap.Logger
+}
+
+// CommandError is a failure of the user's command or its build. Its text may quote either.
+type CommandError struct{ error }
+
+func (e CommandError) Unwrap() error { return e.error }
+
+// Command is the user's process. It is built while the cluster is prepared, so NewCommand
+// comes early and Start late. Stop and then Close end it.
+type Command struct {
+	Supervisor *reload.Supervisor
+
+	options CommandOptions
+	saves   *reload.Watcher
+	// built gets the result of the first build.
+	built   chan error
+	running bool
+	// onStop is for what Start has started, and onClose for the rest.
+	onStop, onClose cleanup.Stack
+}
+
+// NewCommand starts the first build in the background.
+func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
+	calls := options.Calls
+	if err := reload.CheckFree(ctx, calls.Proxy.Target); err != nil {
+		return nil, err
+	}
+	c := &Command{options: options, built: make(chan error, 1)}
+	untilClose, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	saves, err := reload.NewWatcher(untilClose, options.Ignore)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	c.onClose.Push(cancel)
+	c.saves = saves
+	c.saves.Skip(slices.DeleteFunc(slices.Clone(options.Manifests), isDirectory)...)
+	c.saves.Skip(string(options.Dir), options.Webhook.certDir())
+
+	binaries := filepath.Join(options.Dir.Run(options.RunID), "bin")
+	c.onClose.Push(func() { _ = os.RemoveAll(binaries) }) // pruning takes what is left
+	c.Supervisor = reload.New(reload.Options{
+		Command:  options.Command,
+		Build:    options.Build,
+		Dir:      binaries,
+		Proxy:    calls.Proxy,
+		Report:   reload.Redacting(options.Webhook.Console, calls.Redactor),
+		Tree:     options.Watchdog.Tree,
+		Reloaded: func() { go calls.Pipeline.Rerun() },
+		Log:      options.Log,
+	})
+	calls.Pipeline.Process = c.Supervisor
+	c.buildInBackground(ctx)
+	return c, nil
+}
+
+func isDirectory(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func (c *Command) buildInBackground(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		c.built <- c.firstBuild(ctx)
+	}()
+	c.onClose.Push(func() {
+		cancel()
+		<-done
+	})
+}
+
+func (c *Command) firstBuild(ctx context.Context) error {
+	start := time.Now()
+	watched, err := c.options.watchedPaths()
+	if err != nil {
+		return err
+	}
+	if err := c.saves.Add(watched...); err != nil {
+		return err
+	}
+	if err := c.Supervisor.Build(ctx); err != nil {
+		return CommandError{err}
+	}
+	if c.Supervisor.Builds() {
+		c.options.Webhook.Console.Step("build", "done", time.Since(start))
+	}
+	return nil
+}
+
+// watchedPaths are those whose change reloads the process.
+func (f CommandFlags) watchedPaths() ([]string, error) {
+	for _, path := range f.Watch {
+		if _, err := os.Stat(path); err != nil {
+			return nil, fmt.Errorf("--watch: %w", err)
+		}
+	}
+	if len(f.Watch) > 0 {
+		return f.Watch, nil
+	}
+	program := f.Command[0]
+	isBuiltElsewhere := f.Build == "" && strings.ContainsAny(program, `/\`)
+	if isBuiltElsewhere {
+		return []string{".", program}, nil
+	}
+	return []string{"."}, nil
+}
+
+// WillStartWriting reports whether the process is yet to start, and may then change the cluster.
+func (c *Command) WillStartWriting() bool { return !c.running && c.options.Writes != gateway.DryRun }
+
+// Start returns once the process listens, and from then on reloads it on each save.
+// It does nothing if the process is running.
+func (c *Command) Start(ctx context.Context) error {
+	if c.running {
+		return nil
+	}
+	select {
+	case err := <-c.built:
+		if err != nil {
+			return err
+		}
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+
+	start := time.Now()
+	webhook := c.options.Webhook
+	clusterEnv, err := c.writeKubeconfig(ctx)
+	if err != nil {
+		return err
+	}
+	env := append(reload.Environment(webhook.certDir(), webhook.Proxy.Target), clusterEnv...)
+	if err := c.Supervisor.Start(ctx, env); err != nil {
+		c.Supervisor.Stop()
+		return CommandError{err}
+	}
+	c.running = true
+	listens := fmt.Sprintf("%s listens on %s", strings.Join(c.options.Command, " "), webhook.Proxy.Target.Address())
+	webhook.Console.Step("webhook", listens, time.Since(start))
+	// The process outlasts ctx, so that it answers calls during a rebuild and the clean-up.
+	c.onStop.Push(c.Supervisor.KeepInBackground(context.WithoutCancel(ctx), c.saves))
+	return nil
+}
+
+// Stop ends the process, and deletes its credentials.
+func (c *Command) Stop() { c.onStop.Run() }
+
+// Close ends the build and the watching, and deletes the binaries.
+func (c *Command) Close() { c.onClose.Run() }

@@ -4,23 +4,28 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	h "github.com/whdev/whdev/e2e/harness"
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	f "github.com/whdev/whdev/internal/diagnose/findings"
 )
 
-func errorsOf(all []f.Finding) []f.Finding {
-	return slices.DeleteFunc(slices.Clone(all), func(one f.Finding) bool { return one.Severity != f.Error })
+// errorCodes lists the codes of the errors about one configuration.
+func errorCodes(all []f.Finding, configuration string) string {
+	var codes []string
+	for _, finding := range all {
+		if finding.Severity == f.Error && strings.Contains(finding.Subject, "/"+configuration+" ") {
+			codes = append(codes, string(finding.Code))
+		}
+	}
+	return strings.Join(codes, " ")
 }
 
 func TestDoctorFindsTheRootCauseOfEach(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	handler := h.Handler(func(e h.Exchange) {
 		switch e.Path {
@@ -35,11 +40,15 @@ func TestDoctorFindsTheRootCauseOfEach(t *testing.T) {
 		}
 		e.Allow()
 	})
-	good, plain := u.Trusted("127.0.0.1", handler), httptest.NewServer(handler)
+	good := u.Trusted("127.0.0.1", handler)
+	plain := httptest.NewServer(handler)
 	defer plain.Close()
-	u.Install("{apiVersion: v1, kind: Service, metadata: {name: shop-webhook-service}, spec: {selector: {a: b}, ports: [{port: 8443}]}}")
+	u.Install(h.Service("shop-webhook-service", "selector: {a: b}, ports: [{port: 8443}]"))
+	at := func(url, bundle string) string { return h.Server{URL: url, Bundle: bundle}.ClientConfig("/") }
+	lastYear := u.NewIdentity(time.Now().AddDate(-1, 0, 0), "127.0.0.1")
 	service := func(name string, port int) string {
-		return fmt.Sprintf("clientConfig: {caBundle: %s, service: {name: %s, namespace: %s, port: %d}}", good.Bundle, name, u.Namespace, port)
+		const form = "clientConfig: {caBundle: %s, service: {name: %s, namespace: %s, port: %d}}"
+		return fmt.Sprintf(form, good.Bundle, name, u.Namespace, port)
 	}
 	broken := map[string]struct {
 		code         f.Code
@@ -49,12 +58,12 @@ func TestDoctorFindsTheRootCauseOfEach(t *testing.T) {
 		"path":        {f.WrongPath404, good.ClientConfig("/404")},
 		"slow":        {f.UnreachableTimeout, good.ClientConfig("/slow")},
 		"uid":         {f.UIDMismatch, good.ClientConfig("/uid")},
-		"other-ca":    {f.CACertMismatch, h.Server{URL: good.URL, Bundle: u.NewIdentity(time.Now(), "a").Bundle}.ClientConfig("/")},
-		"placeholder": {f.CABundlePlaceholder, h.Server{URL: good.URL, Bundle: "Cg=="}.ClientConfig("/")},
+		"other-ca":    {f.CACertMismatch, at(good.URL, u.NewIdentity(time.Now(), "a").Bundle)},
+		"placeholder": {f.CABundlePlaceholder, at(good.URL, "Cg==")},
 		"name":        {f.CertWrongName, u.Trusted("other.example.com", handler).ClientConfig("/")},
-		"expired":     {f.CertExpired, u.ServeAs(u.NewIdentity(time.Now().AddDate(-1, 0, 0), "127.0.0.1"), handler).ClientConfig("/")},
-		"plain":       {f.HTTPToHTTPS, h.Server{URL: strings.Replace(plain.URL, "http", "https", 1), Bundle: good.Bundle}.ClientConfig("/")},
-		"closed":      {f.BackendNotReady, h.Server{URL: "https://127.0.0.1:" + u.FreePort(), Bundle: good.Bundle}.ClientConfig("/")},
+		"expired":     {f.CertExpired, u.ServeAs(lastYear, handler).ClientConfig("/")},
+		"plain":       {f.HTTPToHTTPS, at(strings.Replace(plain.URL, "http", "https", 1), good.Bundle)},
+		"closed":      {f.BackendNotReady, at("https://127.0.0.1:"+u.FreePort(), good.Bundle)},
 		"svc-url":     {f.URLHostUnresolvable, "clientConfig: {url: 'https://shop.shop.svc/mutate'}"},
 		"prefix":      {f.WrongServiceRef, service("webhook-service", 8443)},
 		"gone":        {f.StaleConfig, "clientConfig: {service: {name: gone, namespace: gone}}"},
@@ -63,46 +72,54 @@ func TestDoctorFindsTheRootCauseOfEach(t *testing.T) {
 		"healthy":     {"", good.ClientConfig("/")},
 	}
 	for name, test := range broken {
-		u.Install(h.Configuration("Validating", name, h.Hook(name, test.clientConfig, "timeoutSeconds: 1", "objectSelector: {matchLabels: {to: "+name+"}}")))
+		hook := h.Hook(name, test.clientConfig, "timeoutSeconds: 1", objectsSentTo(name))
+		u.Install(h.Configuration("Validating", name, hook))
 	}
-	time.Sleep(time.Second / 2)
-	all := errorsOf(h.Lines[f.Finding](u, u.Run(1, "doctor", "-o", "json").Stdout))
+	// The API server loads configurations in the order of their creation.
+	u.Install(h.Configuration("Validating", "last", h.Hook("last", good.ClientConfig("/404"), objectsSentTo("last"))))
+	u.Eventually("the configurations are loaded", func() error {
+		return u.Try(configMapSentTo("last", "a")).Has("last.example.com")
+	})
+
+	all := h.Lines[f.Finding](u, u.Run(1, "doctor", "-o", "json").Stdout)
 	for name, test := range broken {
-		own := slices.DeleteFunc(slices.Clone(all), func(one f.Finding) bool { return !strings.Contains(one.Subject, "/"+name+" ") })
-		if len(own) != min(len(test.code), 1) || test.code != "" && own[0].Code != test.code {
-			t.Errorf("%s: want only %q, got %v", name, test.code, own)
+		if got := errorCodes(all, name); got != string(test.code) {
+			t.Errorf("%s: want only %q, got %q", name, test.code, got)
 		}
 	}
 	u.Run(0, "doctor", "healthy")
 	u.Contains(u.Run(1, "doctor", "helthy").Stderr, "did you mean healthy")
 
 	// The patch that it prints mends the reference.
-	said := u.Try("{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {to: prefix}}}").String()
+	said := u.Try(configMapSentTo("prefix", "a")).String()
 	fix := h.Lines[f.Finding](u, u.Pipe(said, 1, "doctor", "--error", "-o", "json").Stdout)[0].Fix
-	u.Contains(fix, "kubectl --context "+u.Admin.Selection.Context+" patch validatingwebhookconfiguration/prefix --type=json -p '")
+	kubectl := "kubectl --context " + u.Admin.Selection.Context
+	u.Contains(fix, kubectl+" patch validatingwebhookconfiguration/prefix --type=json -p '")
 	u.Must(u.Patch(h.Validating+"/prefix", strings.Split(fix[strings.Index(fix, "-p '"):], "'")[1]).Err)
 	u.Contains(u.Run(1, "doctor", "--error", said).Stdout, "backend-not-ready")
 
-	u.Install(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: reader}, rules: [{apiGroups: [admissionregistration.k8s.io], resources: ["*"], verbs: [list]}]}
----
-{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: reader}, roleRef: {kind: ClusterRole, name: reader}, subjects: [{kind: User, name: reader}]}`)
-	u.EditKubeconfig(func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) { user.Impersonate = "reader" })
+	u.Install(h.Permit("reader", `apiGroups: [admissionregistration.k8s.io], resources: ["*"], verbs: [list]`))
+	u.Impersonate("reader")
 	u.Contains(u.Run(0, "doctor", "no-pods").Stdout, "not checked: the Service")
 }
 
 func TestDiagnosingWorksWhileAWebhookBlocksEverything(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	u.Install(h.Configuration("Validating", "everything", h.Hook("all", h.Rules("*", "*", "CREATE"))))
-	u.Eventually("it is in force", func() error { return h.Expect(u.Try(h.ConfigMap("a")).Err != nil, "it is not") })
+	u.Eventually("it is in force", func() error {
+		return u.Try(h.ConfigMap("a")).Has("all.example.com")
+	})
 	u.Contains(u.Run(1, "doctor").Stdout, "wrong-service-ref", "intercepts-control-plane")
 	u.Contains(u.Pipe(h.ConfigMap("a"), 0, "why", "-f", "-").Stdout, "called")
 	u.Run(0, "down")
-	u.Contains(u.Run(1, "up", "--mutate", "pods=/", "--to", u.FreePort()).Stderr, "all.example.com", "whdev doctor")
+	u.Contains(u.UpFails("--mutate", "pods=/", "--to", u.FreePort()), "all.example.com", "whdev doctor")
 	u.Must(u.Delete(h.Validating + "/everything").Err)
 	u.Eventually("it is gone", func() error { return u.Try(h.ConfigMap("a")).Err })
 }
 
-func TestDoctorOnConverters(t *testing.T) {
+func TestDoctorOnConversionWebhooks(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	const group = "doctor.example.com"
 	u.Install(h.CRD(group, "{strategy: None}"))
@@ -115,9 +132,12 @@ func TestDoctorOnConverters(t *testing.T) {
 			}
 		})
 	}))
-	u.Must(u.Patch("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/things."+group, fmt.Sprintf(
-		`{"spec":{"conversion":{"strategy":"Webhook","webhook":{"conversionReviewVersions":["v1"],"clientConfig":{"url":%q,"caBundle":%q}}}}}`, server.URL, server.Bundle)).Err)
-	u.Eventually("the conversion webhook is in use", func() error { return h.Expect(u.Get(things(u, group, "v2")+"/odd").Err != nil, "it is not") })
+	clientConfig := fmt.Sprintf(`{"url":%q,"caBundle":%q}`, server.URL, server.Bundle)
+	webhook := `{"conversionReviewVersions":["v1"],"clientConfig":` + clientConfig + `}`
+	u.Must(u.Patch(h.CRDPath(group), h.Add("/spec/conversion", `{"strategy":"Webhook","webhook":`+webhook+`}`)).Err)
+	u.Eventually("the conversion webhook is in use", func() error {
+		return u.Get(u.Things(group, "v2") + "/odd").Has("conversion webhook for")
+	})
 	u.Contains(u.Run(1, "doctor", "crd/things."+group).Stdout, "conversion-fails-on-one-object", u.Namespace+"/odd")
 
 	u.Write("next.yaml", strings.ReplaceAll(h.CRD(group, "{strategy: None}"), "name: v1", "name: v3"))

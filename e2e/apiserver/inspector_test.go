@@ -29,19 +29,22 @@ type page struct {
 func openPage(u *h.User, address string) page {
 	u.Helper()
 	program, found := launcher.LookPath()
-	if !found && os.Getenv("CI") == "" {
-		u.Skip("the inspector's tests need Chromium or Chrome")
+	if !found {
+		u.Missing("Chromium or Chrome")
 	}
 	chromium := launcher.New().Bin(program).Leakless(false).NoSandbox(os.Getuid() == 0).
-		Set("disable-gpu").Set("disable-quic").Set("disable-component-update").Set("host-resolver-rules", "MAP * ~NOTFOUND , EXCLUDE 127.0.0.1")
-	if !found {
-		u.Fatal("CI has no Chromium")
-	}
+		Set("disable-gpu").Set("disable-quic").Set("disable-component-update").
+		Set("host-resolver-rules", "MAP * ~NOTFOUND , EXCLUDE 127.0.0.1")
 	control, err := chromium.Launch()
 	u.Must(err)
-	u.Cleanup(func() { chromium.Kill(); chromium.Cleanup() })
-	browser := rod.New().ControlURL(control).NoDefaultDevice().WithPanic(func(problem any) { u.Fatal(problem) }).MustConnect()
-	p := page{browser.MustPage().Timeout(2 * h.WaitLimit), u}
+	u.Cleanup(func() {
+		chromium.Kill()
+		chromium.Cleanup()
+	})
+
+	fail := func(problem any) { u.Fatal(problem) }
+	browser := rod.New().ControlURL(control).NoDefaultDevice().WithPanic(fail).MustConnect()
+	p := page{Page: browser.MustPage().Timeout(2 * h.WaitLimit), u: u}
 	go p.EachEvent(func(e *proto.RuntimeExceptionThrown) {
 		u.Errorf("the page threw: %s", e.ExceptionDetails.Exception.Description)
 	})()
@@ -52,13 +55,7 @@ func openPage(u *h.User, address string) page {
 func (p page) shows(selector string, parts ...string) {
 	p.u.Helper()
 	p.u.Within(20*time.Second, selector+" has its text", func() error {
-		text := p.MustEval(`(s) => document.querySelector(s)?.innerText ?? ""`, selector).Str()
-		for _, part := range parts {
-			if !strings.Contains(text, part) {
-				return fmt.Errorf("no %q in %q", part, text)
-			}
-		}
-		return nil
+		return h.Has(p.MustEval(`(s) => document.querySelector(s)?.innerText ?? ""`, selector).Str(), parts...)
 	})
 }
 
@@ -69,20 +66,22 @@ func (p page) keep(name string) {
 }
 
 func TestInspector(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	var label atomic.Pointer[string]
 	label.Store(new("old"))
 	const markup = `<img src=x onerror="document.title='hacked'">`
-	up := u.Up("--mutate", "configmaps=/mutate", "--timeout", "--to", u.Webhook(func(e h.Exchange) {
+	to := u.Webhook(func(e h.Exchange) {
 		switch e.Name {
 		case "denied":
 			e.Deny(markup)
 		case "broken":
-			e.Patch(`[{"op":"add","path":"/metadata/annotations/a","value":"b"}]`)
+			e.Patch(h.Add("/metadata/annotations/a", `"b"`))
 		default:
 			e.SetLabel("by", *label.Load())
 		}
-	}))
+	})
+	up := u.Up("--mutate", "configmaps=/mutate", "--timeout", "--to", to)
 	p := openPage(u, up.Ready.UI)
 	p.shows("#empty", "No calls yet", "kubectl create configmap")
 	p.shows("#facts", "direct", "connected", u.Namespace)
@@ -124,20 +123,23 @@ func TestInspector(t *testing.T) {
 	p.MustElement("#hold").MustClick()
 	p.MustElement("#fault").MustSelect("deny")
 	u.Eventually("the fault is on", func() error {
-		return h.Expect(strings.Contains(u.Try(h.ConfigMap("a")).String(), "on purpose"), "it is not")
+		return u.Try(h.ConfigMap("a")).Has("on purpose")
 	})
 
-	u.Must(proto.EmulationSetEmulatedMedia{Features: []*proto.EmulationMediaFeature{{Name: "prefers-color-scheme", Value: "dark"}}}.Call(p))
+	dark := []*proto.EmulationMediaFeature{{Name: "prefers-color-scheme", Value: "dark"}}
+	u.Must(proto.EmulationSetEmulatedMedia{Features: dark}.Call(p))
 	p.MustSetViewport(400, 800, 1, false)
 	p.keep("narrow-dark")
-	if title, overflow := p.MustInfo().Title, p.MustEval(`() => document.documentElement.scrollWidth > innerWidth`).Bool(); title != "whdev" || overflow {
-		t.Errorf("the title is %q, and overflow is %v", title, overflow)
+	u.Equal(p.MustInfo().Title, "whdev") // the markup in a denial has not run
+	if p.MustEval(`() => document.documentElement.scrollWidth > innerWidth`).Bool() {
+		t.Error("the page is wider than a narrow window")
 	}
 	up.Stop()
 	p.shows("#problem", "whdev has ended")
 }
 
 func TestInspectorWithTenThousandCalls(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	up := u.Up("--validate", "configmaps=/", "--to", u.Webhook(h.Exchange.Allow))
 	u.Must(u.Create(h.ConfigMap("name-1-x")).Err)
@@ -146,7 +148,8 @@ func TestInspectorWithTenThousandCalls(t *testing.T) {
 	var calls strings.Builder
 	line := u.Run(0, "logs", "-o", "json").Stdout
 	for id := 1; id <= 10_000; id++ {
-		calls.WriteString(strings.NewReplacer(`"id":1,`, fmt.Sprintf(`"id":%d,`, id), "name-1-x", fmt.Sprintf("name-%d-x", id)).Replace(line))
+		renumbered := strings.ReplaceAll(line, `"id":1,`, fmt.Sprintf(`"id":%d,`, id))
+		calls.WriteString(strings.ReplaceAll(renumbered, "name-1-x", fmt.Sprintf("name-%d-x", id)))
 	}
 	u.Write("calls", calls.String())
 	u.Shell(`cp calls "$WHDEV_STATE_DIR"/runs/*/calls-*.jsonl`)
@@ -162,6 +165,7 @@ func TestInspectorWithTenThousandCalls(t *testing.T) {
 }
 
 func TestInspectorLetsNobodyElseIn(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	address, err := url.Parse(u.Up("--validate", "secrets=/", "--to", u.FreePort()).Ready.UI)
 	u.Must(err)
@@ -178,13 +182,15 @@ func TestInspectorLetsNobodyElseIn(t *testing.T) {
 	} {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address.Host+test.path, nil)
 		u.Must(err)
-		if request.Host = test.host; test.origin != "" {
+		request.Host = test.host
+		if test.origin != "" {
 			request.Header.Set("Origin", test.origin)
 		}
 		response, err := http.DefaultClient.Do(request)
 		u.Must(err)
 		u.Must(response.Body.Close())
-		if u.Contains(response.Header.Get("Content-Security-Policy"), "default-src 'none'"); response.StatusCode != test.want {
+		u.Contains(response.Header.Get("Content-Security-Policy"), "default-src 'none'")
+		if response.StatusCode != test.want {
 			t.Errorf("%+v: got %d", test, response.StatusCode)
 		}
 	}

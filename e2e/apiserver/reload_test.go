@@ -13,8 +13,10 @@ import (
 )
 
 func TestFiftySavesFailNoCall(t *testing.T) {
+	t.Parallel()
 	for example, file := range map[string]string{"go": "main.go", "python": "app.py"} {
 		t.Run(example, func(t *testing.T) {
+			t.Parallel()
 			u := h.NewUser(t)
 			u.Example(example)
 			u.Up("--to", u.FreePort())
@@ -24,17 +26,16 @@ func TestFiftySavesFailNoCall(t *testing.T) {
 }
 
 func TestCrashNamesTheLine(t *testing.T) {
-	for _, test := range []struct{ example, file, permission, wrong string }{
+	t.Parallel()
+	for _, test := range []struct{ example, file, right, wrong string }{
 		{"go", "main.go", "user != nil && *user == 0", "*user == 0"},
 		{"python", "app.py", `.get("runAsUser")`, `["runAsUser"]`},
 		{"java", "Webhook.java", `"0".equals(user)`, `user.equals("0")`},
 		{"node", "app.js", "?.runAsUser === 0", ".runAsUser.toString() === '0'"},
 	} {
 		t.Run(test.example, func(t *testing.T) {
+			t.Parallel()
 			u := h.NewUser(t)
-			if test.example == "java" {
-				u.Need("javac")
-			}
 			u.Example(test.example)
 			up := u.Up("--to", u.FreePort())
 			u.Contains(u.Try(h.Pod("a", "")).String(), `"team":"unknown"`)
@@ -44,11 +45,13 @@ func TestCrashNamesTheLine(t *testing.T) {
 			u.Contains(u.Run(0, "check", "-f", "pod.yaml", "--to", runTarget(u)).Stderr, "0 failures")
 
 			good := u.Read(test.file)
-			line := fmt.Sprintf("%s:%d", test.file, strings.Count(good[:strings.Index(good, test.permission)], "\n")+1)
-			u.Edit(test.file, test.permission, test.wrong)
+			line := u.LineOf(test.file, test.right)
+			u.Edit(test.file, test.right, test.wrong)
 			up.Await("reloaded in")
 			answer := u.Try(h.Pod("crash", ""))
-			call := up.Call("that fails", func(c *records.Call) bool { return c.Name == "crash" && c.Verdict == analyze.Failed })
+			call := up.Call("that fails", func(c *records.Call) bool {
+				return c.Name == "crash" && c.Verdict == analyze.Failed
+			})
 			u.Contains(fmt.Sprint(call.Findings), line)
 			u.Contains(strings.Join(call.Output, "\n"), test.file)
 			if call.Status == 0 { // an answer of the webhook's own reaches kubectl unchanged
@@ -61,6 +64,7 @@ func TestCrashNamesTheLine(t *testing.T) {
 }
 
 func TestBrokenBuildAndDeadProcess(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	u.Example("go")
 	port := u.FreePort()
@@ -74,8 +78,10 @@ func TestBrokenBuildAndDeadProcess(t *testing.T) {
 	u.Write("main.go", strings.Replace(good, "func validate(p pod) response {", `func validate(p pod) response {
 	if p.Metadata.Labels["die"] != "" { go func() { panic("out of reach") }(); time.Sleep(time.Second) }`, 1))
 	up.Await("reloaded in")
-	u.Contains(u.Try(strings.Replace(h.Pod("a", ""), "name: a}", "name: a, labels: {die: now}}", 1)).String(), "process-died", "out of reach", "main.go:")
-	if answer = u.Try(h.Pod("b", "")); answer.Err != nil || len(answer.Warnings) > 0 {
+	deadly := h.WithMetadata(h.Pod("a", ""), "labels: {die: now}")
+	u.Contains(u.Try(deadly).String(), "process-died", "out of reach", "main.go:")
+	answer = u.Try(h.Pod("b", ""))
+	if answer.Err != nil || len(answer.Warnings) > 0 {
 		t.Fatalf("after the restart: %s %v", answer, answer.Warnings)
 	}
 
@@ -88,9 +94,11 @@ func TestBrokenBuildAndDeadProcess(t *testing.T) {
 }
 
 func TestBrokenSaveDuringAStartReleasesCalls(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	u.Example("python")
-	up := u.Up("--to", u.FreePort(), "--build", "test ! -e broken", "--", "sh", "-c", "echo starting; sleep 1; exec python3 app.py")
+	const slowStart = "echo starting; sleep 1; exec python3 app.py"
+	up := u.Up("--to", u.FreePort(), "--build", "test ! -e broken", "--", "sh", "-c", slowStart)
 	u.Edit("app.py", "unknown", "next")
 	up.Await(`"line":"starting"`)
 	u.Write("broken", "yes")
@@ -99,24 +107,26 @@ func TestBrokenSaveDuringAStartReleasesCalls(t *testing.T) {
 }
 
 func TestCommandsEnvironmentAndEnd(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	u.Example("python")
+	u.Need("make")
 	taken := u.Webhook(h.Exchange.Allow)
-	u.Contains(u.Run(1, "up", "--to", taken).Stderr, "something already listens")
+	u.Contains(u.UpFails("--to", taken), "something already listens")
 
 	port := u.FreePort()
 	u.Write("Makefile", "run:\n\techo \"$$KUBECONFIG $$WHDEV_TLS_CERT\"; sleep 2; sh -c 'python3 app.py; true'\n")
-	u.Write("hooks.yaml", h.Configuration("Mutating", "m", h.Hook("mutate", "timeoutSeconds: 1", h.Rules("", "pods", "CREATE"))))
+	impatient := h.Hook("mutate", "timeoutSeconds: 1", h.Rules("", "pods", "CREATE"))
+	u.Write("hooks.yaml", h.Configuration("Mutating", "m", impatient))
 	up := u.Up("-f", "hooks.yaml", "--to", port, "--", "make", "-s", "run")
 	u.Contains(up.Output(), "command.kubeconfig", "tls.crt")
 	u.Edit("app.py", "unknown", "slow")
 	up.Await("reloading")
 	u.Eventually("a call is held for too long", func() error {
-		said := u.Try(h.Pod("a", "")).String()
-		return h.Expect(strings.Contains(said, "longer to start than a call may wait"), "got %s", said)
+		return u.Try(h.Pod("a", "")).Has("longer to start than a call may wait")
 	})
 	up.Await("reloaded in")
-	up.Kill(false)
+	up.Kill()
 	u.Within(5*time.Second, "the whole tree stops", func() error {
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "127.0.0.1:"+port)
 		if err == nil {
@@ -129,14 +139,15 @@ func TestCommandsEnvironmentAndEnd(t *testing.T) {
 }
 
 func TestRunningDeploymentStopsACommand(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	u.Example("python")
-	const deployment = `---
-{apiVersion: apps/v1, kind: Deployment, metadata: {name: manager}, spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a}]}}}}`
+	deployment := "---\n" + h.Deployment("manager", "a: b")
 	u.Install(deployment)
-	u.Must(u.Patch("/apis/apps/v1/namespaces/"+u.Namespace+"/deployments/manager/status", `{"status":{"replicas":1,"readyReplicas":1}}`).Err)
+	statusPath := "/apis/apps/v1/namespaces/" + u.Namespace + "/deployments/manager/status"
+	u.Must(u.Patch(statusPath, `{"status":{"replicas":1,"readyReplicas":1}}`).Err)
 	u.Write("all.yaml", h.Configuration("Mutating", "m", h.Hook("mutate"))+deployment)
-	refusal := u.Run(1, "up", "-f", "all.yaml", "--to", u.FreePort()).Stderr
+	refusal := u.UpFails("-f", "all.yaml", "--to", u.FreePort())
 	u.Contains(refusal, "--writes dry-run", "--alongside")
 	u.Lacks(refusal, "scale")
 	u.Up("-f", "all.yaml", "--to", u.FreePort(), "--writes", "dry-run").Stop()

@@ -1,7 +1,6 @@
 package apiserver
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,7 +15,9 @@ import (
 )
 
 func TestReplayAndFixtures(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
+	u.Need("curl")
 	var label atomic.Pointer[string]
 	var last atomic.Pointer[webhook.Review]
 	label.Store(new("old"))
@@ -33,14 +34,16 @@ func TestReplayAndFixtures(t *testing.T) {
 	if !last.Load().DryRun {
 		t.Error("a replay is not a dry run")
 	}
-	if u.Run(0, "replay", "--dry-run=false"); last.Load().DryRun {
+	u.Run(0, "replay", "--dry-run=false")
+	if last.Load().DryRun {
 		t.Error("--dry-run=false is a dry run")
 	}
 	u.Run(0, "replay", "-f", "testdata", "--to", to)
 	label.Store(new("new"))
 	u.Contains(u.Run(1, "replay", "-f", "testdata", "--to", to).Stdout, "differs", "-     by: old", "+     by: new")
 	u.Contains(u.Run(0, "replay", "-f", "review.json").Stdout, "by: new")
-	u.Contains(u.Pipe(h.Pod("plain", ""), 0, "replay", "-f", "-", "--path", "/mutate", "--to", to).Stdout, "Pod default/plain")
+	piped := u.Pipe(h.Pod("plain", ""), 0, "replay", "-f", "-", "--path", "/mutate", "--to", to)
+	u.Contains(piped.Stdout, "Pod default/plain")
 	u.Contains(u.Pipe(h.Pod("plain", ""), 1, "replay", "-f", "-", "--to", to).Stderr, "--path")
 	u.Contains(u.Run(1, "replay", "1", "--to", u.FreePort()).Stdout, "nothing is listening")
 	u.Contains(u.Run(1, "replay", "7").Stderr, "no record of call 7")
@@ -49,10 +52,23 @@ func TestReplayAndFixtures(t *testing.T) {
 	u.Contains(u.Run(0, "replay", "1", "--edit").Stdout, "/edited")
 }
 
-const fullPod = `{apiVersion: v1, kind: Pod, metadata: {name: web, labels: {app: web}, annotations: {a: b}}, spec: {securityContext: {runAsUser: 1}, volumes: [{name: v, emptyDir: {}}],
-  containers: [{name: app, image: app, env: [{name: A, value: b}], ports: [{containerPort: 80}], securityContext: {privileged: false}}]}}`
+const fullPod = `
+apiVersion: v1
+kind: Pod
+metadata: {name: web, labels: {app: web}, annotations: {a: b}}
+spec:
+  securityContext: {runAsUser: 1}
+  volumes: [{name: v, emptyDir: {}}]
+  containers:
+  - name: app
+    image: app
+    env: [{name: A, value: b}]
+    ports: [{containerPort: 80}]
+    securityContext: {privileged: false}
+`
 
 func TestCheckFindsEachBugOnce(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	has := func(e h.Exchange, path ...string) bool {
 		_, ok := jsondoc.Lookup(jsondoc.Parse(e.Object), path...)
@@ -64,21 +80,22 @@ func TestCheckFindsEachBugOnce(t *testing.T) {
 	}{
 		"correct": {nil, func(e h.Exchange) { e.SetLabel("by", "me") }},
 		"two-nils": {[]f.Code{f.HandlerPanic, f.HandlerPanic}, func(e h.Exchange) {
-			if !has(e, "spec", "securityContext", "runAsUser") || !has(e, "spec", "containers", "0", "securityContext") {
+			hasUser := has(e, "spec", "securityContext", "runAsUser")
+			if !hasUser || !has(e, "spec", "containers", "0", "securityContext") {
 				panic(http.ErrAbortHandler)
 			}
 			e.Allow()
 		}},
-		"parent": {[]f.Code{f.PatchMissingParent}, func(e h.Exchange) { e.Patch(`[{"op":"add","path":"/metadata/annotations/x","value":"y"}]`) }},
+		"parent": {[]f.Code{f.PatchMissingParent}, patch(h.Add("/metadata/annotations/x", `"y"`))},
 		"parents": {[]f.Code{f.PatchMissingParent, f.PatchMissingParent}, func(e h.Exchange) {
-			e.Patch(`[{"op":"add","path":"/metadata/annotations/x","value":"y"},{"op":"add","path":"/metadata/labels/x","value":"y"}]`)
+			e.Patch(h.Both(h.Add("/metadata/annotations/x", `"y"`), h.Add("/metadata/labels/x", `"y"`)))
 		}},
 		"sidecar": {[]f.Code{f.NotIdempotent}, func(e h.Exchange) {
-			e.Patch(`[{"op":"add","path":"/spec/containers/-","value":{"name":"side","image":"side"}}]`)
+			e.Patch(h.Add("/spec/containers/-", `{"name":"side","image":"side"}`))
 		}},
 		"unknown": {[]f.Code{f.DropsUnknownFields}, func(e h.Exchange) {
 			if has(e, "spec", "whdevFutureField") {
-				e.Patch(`[{"op":"remove","path":"/spec/whdevFutureField"}]`)
+				e.Patch(h.Remove("/spec/whdevFutureField"))
 				return
 			}
 			e.Allow()
@@ -86,8 +103,11 @@ func TestCheckFindsEachBugOnce(t *testing.T) {
 	}
 	to := u.Webhook(func(e h.Exchange) { bugs[e.Path[1:]].answer(e) })
 	for path, bug := range bugs {
-		calls := h.Lines[records.Call](u, u.Pipe(fullPod, min(len(bug.want), 1), "check", "-f", "-", "--path", path, "--to", to, "-o", "json").Stdout)
-		if !slices.EqualFunc(calls, bug.want, func(c records.Call, code f.Code) bool { return f.Has(c.Findings, code) }) {
+		exitStatus := min(len(bug.want), 1)
+		result := u.Pipe(fullPod, exitStatus, "check", "-f", "-", "--path", path, "--to", to, "-o", "json")
+		calls := h.Lines[records.Call](u, result.Stdout)
+		hasCode := func(c records.Call, code f.Code) bool { return f.Has(c.Findings, code) }
+		if !slices.EqualFunc(calls, bug.want, hasCode) {
 			t.Errorf("%s: want %v, got %d: %+v", path, bug.want, len(calls), calls)
 		}
 		for _, call := range calls {
@@ -99,16 +119,20 @@ func TestCheckFindsEachBugOnce(t *testing.T) {
 
 	u.Write("crd.yaml", h.CRD("check.example.com", h.ScaffoldConversion))
 	u.Write("thing.yaml", h.Thing("check.example.com", "v2", "a"))
-	u.Run(0, "check", "-f", "thing.yaml", "--webhooks", "crd.yaml", "--to", u.Webhook(same))
+	u.Run(0, "check", "-f", "thing.yaml", "--webhooks", "crd.yaml", "--to", u.Webhook(h.Exchange.ConvertUnchanged))
 	lossy := u.Webhook(func(e h.Exchange) { e.Convert(func(o jsondoc.Object) { jsondoc.Delete(o, "spec", "b") }) })
-	u.Contains(u.Run(1, "check", "-f", "thing.yaml", "--webhooks", "crd.yaml", "--to", lossy).All(), "conversion-lossy", "spec.b", "1 failure in")
+	result := u.Run(1, "check", "-f", "thing.yaml", "--webhooks", "crd.yaml", "--to", lossy)
+	u.Contains(result.All(), "conversion-lossy", "spec.b", "1 failure in")
 }
 
 func TestCheckSurvivesCrashes(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	u.Example("python")
-	u.Edit("app.py", `labels = pod["metadata"].get("labels")`, `labels = pod["metadata"].get("labels"); pod["spec"].get("volumes") or os._exit(3); pod["metadata"]["annotations"]`)
-	result := u.Pipe(fullPod, 1, "check", "-f", "-", "--path", "/mutate", "--to", u.FreePort(), "--", "python3", "app.py")
-	line := strings.Count(u.Read("app.py")[:strings.Index(u.Read("app.py"), "os._exit")], "\n") + 1
-	u.Contains(result.All(), "process-died", "without spec.volumes", "KeyError", fmt.Sprint("app.py:", line), "2 failures")
+	const correct = `labels = pod["metadata"].get("labels")`
+	const twoBugs = `; pod["spec"].get("volumes") or os._exit(3); pod["metadata"]["annotations"]`
+	u.Edit("app.py", correct, correct+twoBugs)
+	said := u.Pipe(fullPod, 1, "check", "-f", "-", "--path", "/mutate", "--to", u.FreePort(),
+		"--", "python3", "app.py").All()
+	u.Contains(said, "process-died", "without spec.volumes", "KeyError", u.LineOf("app.py", "os._exit"), "2 failures")
 }

@@ -4,12 +4,11 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
-
-	"k8s.io/client-go/rest"
 
 	h "github.com/whdev/whdev/e2e/harness"
 	"github.com/whdev/whdev/internal/base/jsondoc"
@@ -18,18 +17,35 @@ import (
 
 func pick(random *rand.Rand, choices ...string) string { return choices[random.IntN(len(choices))] }
 
+// randomHook repeats the choices that match everything, so that enough requests meet the webhook.
 func randomHook(random *rand.Rand, name, clientConfig string) string {
 	one := func(choices ...string) string { return pick(random, choices...) }
 	selector := func() string {
-		return one("{}", "{}", "{}", "{}", "{}", "{}", "{matchLabels: {tier: a}}", "{matchExpressions: [{key: tier, operator: NotIn, values: [a]}]}", "{matchExpressions: [{key: tier, operator: Exists}]}")
+		return one("{}", "{}", "{}", "{}", "{}", "{}", "{matchLabels: {tier: a}}",
+			"{matchExpressions: [{key: tier, operator: NotIn, values: [a]}]}",
+			"{matchExpressions: [{key: tier, operator: Exists}]}")
 	}
-	return h.Hook(name, clientConfig, "failurePolicy: Ignore", "namespaceSelector: "+selector(), "objectSelector: "+selector(), "matchPolicy: "+one("Exact", "Equivalent"),
-		fmt.Sprintf("rules: [{apiGroups: [%s], apiVersions: [%s], resources: [%s], operations: [%s], scope: %s}]",
-			one(`"*"`, `"*"`, `"*"`, `""`, `"", apps`, "why.example.com"), one(`"*"`, `"*"`, "v1", "v2"),
-			one(`"*"`, `"*"`, `"*/*"`, `"*/*"`, "pods, things", `"pods/*"`, `"*/status"`, "deployments, deployments/scale", "namespaces, clusterroles", "pod"),
-			one(`"*"`, `"*"`, `"*"`, `"*"`, "CREATE, UPDATE", "DELETE, CONNECT", "UPDATE"), one(`"*"`, `"*"`, `"*"`, "Namespaced", "Cluster")),
-		"matchConditions: "+one("[]", "[]", "[]", "[]", "[]", "[]", "[]", `[{name: a, expression: "request.name == 'a'"}]`, `[{name: a, expression: "object.metadata.labels.tier == 'a'"}]`,
-			`[{name: a, expression: "oldObject == null"}]`, `[{name: a, expression: "'system:masters' in request.userInfo.groups && has(request.subResource)"}]`))
+	condition := func(expression string) string { return fmt.Sprintf("[{name: a, expression: %q}]", expression) }
+
+	namespaceSelector := selector()
+	objectSelector := selector()
+	matchPolicy := one("Exact", "Equivalent")
+	groups := one(`"*"`, `"*"`, `"*"`, `""`, `"", apps`, "why.example.com")
+	versions := one(`"*"`, `"*"`, "v1", "v2")
+	resources := one(`"*"`, `"*"`, `"*/*"`, `"*/*"`, "pods, things", `"pods/*"`, `"*/status"`,
+		"deployments, deployments/scale", "namespaces, clusterroles", "pod")
+	operations := one(`"*"`, `"*"`, `"*"`, `"*"`, "CREATE, UPDATE", "DELETE, CONNECT", "UPDATE")
+	scope := one(`"*"`, `"*"`, `"*"`, "Namespaced", "Cluster")
+	conditions := one("[]", "[]", "[]", "[]", "[]", "[]", "[]",
+		condition("request.name == 'a'"),
+		condition("object.metadata.labels.tier == 'a'"),
+		condition("oldObject == null"),
+		condition("'system:masters' in request.userInfo.groups && has(request.subResource)"))
+
+	rules := fmt.Sprintf("rules: [{apiGroups: [%s], apiVersions: [%s], resources: [%s], operations: [%s], scope: %s}]",
+		groups, versions, resources, operations, scope)
+	return h.Hook(name, clientConfig, rules, "failurePolicy: Ignore", "matchPolicy: "+matchPolicy,
+		"namespaceSelector: "+namespaceSelector, "objectSelector: "+objectSelector, "matchConditions: "+conditions)
 }
 
 type randomRequest struct {
@@ -39,42 +55,78 @@ type randomRequest struct {
 // send makes the request as a dry run.
 func (r randomRequest) send(u *h.User) {
 	collection, body := u.Locate(r.object)
-	path := strings.TrimSuffix(collection+"/"+jsondoc.Get[string](jsondoc.Parse(body), "metadata", "name")+"/"+r.subresource, "/")
-	request := map[string]*rest.Request{
-		"CREATE":  u.Post(r.object),
-		"UPDATE":  u.Admin.Request(http.MethodPatch, path).SetHeader("Content-Type", "application/merge-patch+json").Body([]byte("{}")),
-		"DELETE":  u.Admin.Request(http.MethodDelete, path),
-		"CONNECT": u.Admin.Request(http.MethodPost, path).Param("command", "ls").Param("stdout", "true"),
-	}[r.operation]
-	if r.operation != "CONNECT" { // which has none, and fails for want of a node
-		request.Param("dryRun", "All")
+	name := jsondoc.Get[string](jsondoc.Parse(body), "metadata", "name")
+	at := path.Join(collection, name, r.subresource)
+	switch r.operation {
+	case "CREATE":
+		u.Try(r.object)
+	case "UPDATE":
+		h.Do(u.PatchRequest(at, "{}").Param("dryRun", "All"))
+	case "DELETE":
+		h.Do(u.Admin.Request(http.MethodDelete, at).Param("dryRun", "All"))
+	case "CONNECT": // which has no dry run, and fails for want of a node
+		h.Do(u.Admin.Request(http.MethodPost, at).Param("command", "ls").Param("stdout", "true"))
 	}
-	h.Do(request)
+}
+
+// predict lists the webhooks that "whdev why" expects to be called.
+func (r randomRequest) predict(u *h.User) (webhooks []string) {
+	result := u.Pipe(r.object, 0, "why", "-f", "-", "-o", "json",
+		"--operation", r.operation, "--subresource", r.subresource)
+	for _, answer := range h.Lines[why.Answer](u, result.Stdout) {
+		if answer.Called {
+			webhooks = append(webhooks, answer.Webhook)
+		}
+	}
+	return webhooks
+}
+
+// installRandomObjects creates objects of five kinds in two namespaces, and returns requests for them.
+func installRandomObjects(u *h.User, random *rand.Rand, otherNamespace string) (requests []randomRequest) {
+	const container = "{containers: [{name: a, image: a}]}"
+	const template = "{selector: {matchLabels: {a: b}}, " +
+		"template: {metadata: {labels: {a: b}}, spec: " + container + "}}"
+	for i := range 30 {
+		name := []string{"a", "b", "c"}[i/10]
+		namespace := []string{u.Namespace, otherNamespace}[i/5%2]
+		labels := pick(random, "", "tier: a", "tier: b")
+		thingVersion := pick(random, "v1", "v2")
+		namespaced := fmt.Sprintf("metadata: {name: %s, labels: {%s}, namespace: %s}", name, labels, namespace)
+		clusterScoped := fmt.Sprintf("metadata: {name: %s%d%s, labels: {%s}}", u.Namespace, i, name, labels)
+
+		kind := []struct {
+			object       string
+			subresources []string
+		}{
+			{"{apiVersion: v1, kind: Pod, " + namespaced + ", spec: " + container + "}", []string{"status", "exec"}},
+			{"{apiVersion: apps/v1, kind: Deployment, " + namespaced + ", spec: " + template + "}", []string{"scale"}},
+			{"{apiVersion: why.example.com/" + thingVersion + ", kind: Thing, " + namespaced + "}", []string{"status"}},
+			{"{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, " + clusterScoped + "}", nil},
+			{"{apiVersion: v1, kind: Namespace, " + clusterScoped + "}", nil},
+		}[i%5]
+		u.Install(kind.object)
+
+		operation := pick(random, "CREATE", "UPDATE", "DELETE")
+		requests = append(requests, randomRequest{object: kind.object, operation: operation})
+		switch subresource := pick(random, append(kind.subresources, "")...); subresource {
+		case "":
+		case "exec":
+			requests = append(requests, randomRequest{kind.object, "CONNECT", subresource})
+		default:
+			requests = append(requests, randomRequest{kind.object, "UPDATE", subresource})
+		}
+	}
+	return requests
 }
 
 func TestWhyAgreesWithTheAPIServer(t *testing.T) {
-	u, labelled := h.NewUser(t), h.NewUser(t)
+	t.Parallel()
+	u := h.NewUser(t)
+	labelled := u.Colleague()
 	u.Must(u.Patch("/api/v1/namespaces/"+labelled.Namespace, `{"metadata":{"labels":{"tier":"a"}}}`).Err)
 	u.Install(h.CRD("why.example.com", "{strategy: None}"))
 	random := rand.New(rand.NewPCG(7, 2027))
-	var requests []randomRequest
-	for i := range 30 {
-		metadata := fmt.Sprintf("metadata: {name: %s, labels: {%s}", []string{"a", "b", "c"}[i/10], pick(random, "", "tier: a", "tier: b"))
-		inNamespace := metadata + ", namespace: " + []string{u.Namespace, labelled.Namespace}[i/5%2] + "}"
-		kinds := [][]string{
-			{"{apiVersion: v1, kind: Pod, " + inNamespace + ", spec: {containers: [{name: a, image: a}]}}", "status", "exec"},
-			{"{apiVersion: apps/v1, kind: Deployment, " + inNamespace + ", spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a}]}}}}", "scale"},
-			{"{apiVersion: why.example.com/" + pick(random, "v1", "v2") + ", kind: Thing, " + inNamespace + "}", "status"},
-			{"{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, " + strings.Replace(metadata, "name: ", fmt.Sprint("name: why", i), 1) + "}}"},
-			{"{apiVersion: v1, kind: Namespace, " + strings.Replace(metadata, "name: ", fmt.Sprint("name: ", u.Namespace, i), 1) + "}}"},
-		}
-		kind := kinds[i%5]
-		u.Install(kind[0])
-		requests = append(requests, randomRequest{kind[0], pick(random, "CREATE", "UPDATE", "DELETE"), ""})
-		if subresource := pick(random, append(kind[1:], "")...); subresource != "" {
-			requests = append(requests, randomRequest{kind[0], map[bool]string{true: "CONNECT", false: "UPDATE"}[subresource == "exec"], subresource})
-		}
-	}
+	requests := installRandomObjects(u, random, labelled.Namespace)
 
 	var mu sync.Mutex
 	var called, hooks []string
@@ -98,16 +150,13 @@ func TestWhyAgreesWithTheAPIServer(t *testing.T) {
 		defer func() { called = nil }()
 		return called
 	}
-	u.Eventually("the configuration is loaded", func() error { return h.Expect(len(seen(func() { u.Try(h.ConfigMap("a")) })) > 0, "no call") })
+	u.Eventually("the configuration is loaded", func() error {
+		return h.Expect(len(seen(func() { u.Try(h.ConfigMap("a")) })) > 0, "no call")
+	})
 
 	matches := 0
 	for _, request := range requests {
-		var predicted []string
-		for _, answer := range h.Lines[why.Answer](u, u.Pipe(request.object, 0, "why", "-f", "-", "--operation", request.operation, "--subresource", request.subresource, "-o", "json").Stdout) {
-			if answer.Called {
-				predicted = append(predicted, answer.Webhook)
-			}
-		}
+		predicted := request.predict(u)
 		if actual := seen(func() { request.send(u) }); !slices.Equal(predicted, actual) {
 			t.Errorf("%v:\nwhy says   %v\nthe server %v", request, predicted, actual)
 		}
@@ -119,13 +168,16 @@ func TestWhyAgreesWithTheAPIServer(t *testing.T) {
 }
 
 func TestWhyNamesTheNearMiss(t *testing.T) {
-	u, other := h.NewUser(t), h.NewUser(t)
+	t.Parallel()
+	u := h.NewUser(t)
+	other := u.Colleague()
+	const podRule = `rules: [{apiGroups: [""], resources: [pods], operations: [CREATE], `
 	misses := map[string][2]string{
 		"singular":  {h.Rules("", "pod", "CREATE"), `spelt "pods"`},
 		"group":     {h.Rules("core", "pods", "CREATE"), `in the group ""`},
 		"operation": {h.Rules("", "pods", "UPDATE"), "does not have CREATE"},
-		"scope":     {`rules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Cluster}]`, "scope: Cluster"},
-		"version":   {`rules: [{apiGroups: [""], apiVersions: [v2], resources: [pods], operations: [CREATE]}]`, "at version v1"},
+		"scope":     {podRule + "apiVersions: [v1], scope: Cluster}]", "scope: Cluster"},
+		"version":   {podRule + "apiVersions: [v2]}]", "at version v1"},
 		"selector":  {"namespaceSelector: {matchLabels: {inject: 'on'}}", "has no label inject"},
 		"condition": {"matchConditions: [{name: never, expression: 'false'}]", `"never" is false`},
 	}

@@ -56,26 +56,60 @@ type result struct {
 
 // pod is a seeded pod of about that size. Its names, values and ids all vary.
 func pod(random *rand.Rand, size int) jsondoc.Object {
-	words := strings.Fields("api cache client cluster database endpoint feature host level limit log metrics mode port proxy queue region retry server service timeout token url worker")
-	word := func() string { return words[random.IntN(len(words))] }
+	const containerSize = 1330
 	var containers jsondoc.List
-	for len(containers) == 0 || len(containers)*1330 < size {
-		var env jsondoc.List
-		for range 12 {
-			env = append(env, jsondoc.Object{"name": strings.ToUpper(word() + "_" + word()), "value": fmt.Sprintf("%s.%s.svc:%d", word(), word(), 8000+random.IntN(100))})
-		}
-		containers = append(containers, jsondoc.Object{
-			"name": fmt.Sprint(word(), len(containers)), "image": fmt.Sprintf("example.com/%s/%s:%x", word(), word(), random.Uint64()), "env": env,
-			"imagePullPolicy": "IfNotPresent", "terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File",
-			"ports":           jsondoc.List{jsondoc.Object{"name": word(), "containerPort": 8000 + random.IntN(1000), "protocol": "TCP"}},
-			"resources":       jsondoc.Object{"limits": jsondoc.Object{"memory": fmt.Sprint(64*(1+random.IntN(8)), "Mi")}, "requests": jsondoc.Object{"cpu": fmt.Sprint(10*(1+random.IntN(20)), "m")}},
-			"securityContext": jsondoc.Object{"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": jsondoc.Object{"drop": jsondoc.List{"ALL"}}},
-			"readinessProbe":  jsondoc.Object{"httpGet": jsondoc.Object{"path": "/" + word(), "port": 8080, "scheme": "HTTP"}, "periodSeconds": 10, "timeoutSeconds": 1, "failureThreshold": 3},
+	for len(containers) == 0 || len(containers)*containerSize < size {
+		containers = append(containers, container(random, len(containers)))
+	}
+	metadata := object{
+		"name":   fmt.Sprintf("%s-%x", word(random), random.Uint32()),
+		"labels": object{"app": word(random)},
+	}
+	spec := object{"containers": containers, "schedulerName": "none"}
+	return object{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+}
+
+type object = jsondoc.Object
+
+func word(random *rand.Rand) string {
+	words := strings.Fields(`api cache client cluster database endpoint feature host level limit log metrics
+		mode port proxy queue region retry server service timeout token url worker`)
+	return words[random.IntN(len(words))]
+}
+
+func container(random *rand.Rand, index int) object {
+	var env jsondoc.List
+	for range 12 {
+		env = append(env, object{
+			"name":  strings.ToUpper(word(random) + "_" + word(random)),
+			"value": fmt.Sprintf("%s.%s.svc:%d", word(random), word(random), 8000+random.IntN(100)),
 		})
 	}
-	return jsondoc.Object{
-		"apiVersion": "v1", "kind": "Pod", "spec": jsondoc.Object{"containers": containers, "schedulerName": "none"},
-		"metadata": jsondoc.Object{"name": fmt.Sprintf("%s-%x", word(), random.Uint32()), "labels": jsondoc.Object{"app": word()}},
+	return object{
+		"name":                     fmt.Sprint(word(random), index),
+		"image":                    fmt.Sprintf("example.com/%s/%s:%x", word(random), word(random), random.Uint64()),
+		"env":                      env,
+		"imagePullPolicy":          "IfNotPresent",
+		"terminationMessagePath":   "/dev/termination-log",
+		"terminationMessagePolicy": "File",
+		"ports": jsondoc.List{
+			object{"name": word(random), "containerPort": 8000 + random.IntN(1000), "protocol": "TCP"},
+		},
+		"resources": object{
+			"limits":   object{"memory": fmt.Sprint(64*(1+random.IntN(8)), "Mi")},
+			"requests": object{"cpu": fmt.Sprint(10*(1+random.IntN(20)), "m")},
+		},
+		"securityContext": object{
+			"allowPrivilegeEscalation": false,
+			"readOnlyRootFilesystem":   true,
+			"capabilities":             object{"drop": jsondoc.List{"ALL"}},
+		},
+		"readinessProbe": object{
+			"httpGet":          object{"path": "/" + word(random), "port": 8080, "scheme": "HTTP"},
+			"periodSeconds":    10,
+			"timeoutSeconds":   1,
+			"failureThreshold": 3,
+		},
 	}
 }
 
@@ -90,48 +124,72 @@ func (d drive) review(random *rand.Rand, size int) []byte {
 		jsondoc.Get[jsondoc.Object](object, "metadata")["annotations"] = jsondoc.Object{"blob": noise}
 	}
 	// The fields are in the API server's order.
-	return fmt.Appendf(nil, `{"kind":"AdmissionReview","apiVersion":"admission.k8s.io/v1","request":{"uid":"%032x","kind":{"group":"","version":"v1","kind":"Pod"},`+
-		`"resource":{"group":"","version":"v1","resource":"pods"},"name":%q,"namespace":"default","operation":"CREATE","userInfo":{"username":"admin","groups":["system:authenticated"]},`+
-		`"object":%s,"oldObject":null,"dryRun":false,"options":{"kind":"CreateOptions","apiVersion":"meta.k8s.io/v1"}}}`,
-		random.Uint64(), jsondoc.Get[string](object, "metadata", "name"), jsondoc.Encode(object))
+	const form = `{"kind":"AdmissionReview","apiVersion":"admission.k8s.io/v1","request":{"uid":"%032x",` +
+		`"kind":{"group":"","version":"v1","kind":"Pod"},"resource":{"group":"","version":"v1","resource":"pods"},` +
+		`"name":%q,"namespace":"default","operation":"CREATE",` +
+		`"userInfo":{"username":"admin","groups":["system:authenticated"]},"object":%s,"oldObject":null,` +
+		`"dryRun":false,"options":{"kind":"CreateOptions","apiVersion":"meta.k8s.io/v1"}}}`
+	name := jsondoc.Get[string](object, "metadata", "name")
+	return fmt.Appendf(nil, form, random.Uint64(), name, jsondoc.Encode(object))
 }
 
-func (d drive) run() (r result) {
+func (d drive) reviews(random *rand.Rand, count, size int) [][]byte {
+	bodies := make([][]byte, count)
+	for i := range bodies {
+		bodies[i] = d.review(random, size)
+	}
+	return bodies
+}
+
+// caller returns a function that makes one call, and panics unless it is allowed.
+func (d drive) caller() func(body []byte) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(d.CA)
 	client := &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{
-		TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}, MaxIdleConnsPerHost: 25, DisableKeepAlives: d.Fresh,
+		TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+		MaxIdleConnsPerHost: 25,
+		DisableKeepAlives:   d.Fresh,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", d.Address)
 		},
 	}}
-	call := func(body []byte) {
-		response, err := client.Post(d.URL+"?timeout=10s", "application/json", bytes.NewReader(body)) //nolint:noctx // the client has a timeout
+	return func(body []byte) {
+		//nolint:noctx // the client has a timeout
+		response, err := client.Post(d.URL+"?timeout=10s", "application/json", bytes.NewReader(body))
 		if err != nil {
 			panic(err)
 		}
-		if answer, _ := io.ReadAll(response.Body); response.Body.Close() != nil || !bytes.Contains(answer, []byte(`"allowed":true`)) {
+		answer, _ := io.ReadAll(response.Body)
+		if response.Body.Close() != nil || !bytes.Contains(answer, []byte(`"allowed":true`)) {
 			panic(string(answer))
 		}
 	}
-	random, bodies := rand.New(rand.NewPCG(d.Seed, 1)), make([][]byte, min(d.Calls, 2000)+1)
-	for i := range bodies {
-		bodies[i] = d.review(random, d.Size)
-	}
+}
+
+func (d drive) run() (r result) {
+	call := d.caller()
+	random := rand.New(rand.NewPCG(d.Seed, 1))
+	bodies := d.reviews(random, min(d.Calls, 2000)+1, d.Size)
 	var all sync.WaitGroup
 	for range d.Callers {
 		all.Go(func() { call(bodies[len(bodies)-1]) }) // which warms the connections
 	}
 	all.Wait()
+
 	if d.Beside > 0 {
-		large := make([][]byte, 40)
-		for i := range large {
-			large[i] = d.review(random, d.Beside)
-		}
-		var sent atomic.Int64
+		large := d.reviews(random, 40, d.Beside)
 		call(large[0])
-		defer h.Load(1, 0, func() error { call(large[sent.Add(1)%40]); return nil })()
+		var beside sync.WaitGroup
+		var measured atomic.Bool
+		beside.Go(func() {
+			for i := 1; !measured.Load(); i++ {
+				call(large[i%len(large)])
+			}
+		})
+		defer beside.Wait()
+		defer measured.Store(true)
 	}
+
 	var next atomic.Int64
 	r.Milliseconds = make([]float64, d.Calls)
 	start := time.Now()
@@ -149,14 +207,16 @@ func (d drive) run() (r result) {
 
 // at runs the drive in a process of its own, where the API server is.
 func (d drive) at(u *h.User, to endpoint) (r result) {
-	d.endpoint, d.Seed = to, rand.Uint64()
+	d.endpoint = to
+	d.Seed = rand.Uint64()
 	self, err := os.Executable()
 	u.Must(err)
 	command := u.Command(u.Context(), self)
 	if to.InNode {
 		command = u.Command(u.Context(), filepath.Join(h.Root(), "hack", "cluster"), "node", self)
 	}
-	command.Env, command.Stderr = append(command.Env, driveVariable+"="+string(jsondoc.Encode(d))), os.Stderr
+	command.Env = append(command.Env, driveVariable+"="+string(jsondoc.Encode(d)))
+	command.Stderr = os.Stderr
 	output, err := command.Output()
 	u.Must(err)
 	u.Must(json.Unmarshal(output, &r))

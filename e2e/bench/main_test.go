@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	os.Exit(h.Main(m, false))
+	os.Exit(h.RunOnCluster(m))
 }
 
 // samples are one value for each round.

@@ -28,56 +28,66 @@ func versus(name string, round func(peer int) []float64) {
 	for i := range 2 * rounds {
 		peer := (i + i/2) % 2
 		took := round(peer)
-		medians[peer], tails[peer] = append(medians[peer], quantile(took, 0.5)), append(tails[peer], quantile(took, 0.99))
+		medians[peer] = append(medians[peer], quantile(took, 0.5))
+		tails[peer] = append(tails[peer], quantile(took, 0.99))
 	}
-	row(name, medians[0].String(), medians[1].String(), fmt.Sprintf("%.2fx", medians[1].median()/medians[0].median()), tails[0].String(), tails[1].String())
+	ratio := fmt.Sprintf("%.2fx", medians[1].median()/medians[0].median())
+	row(name, medians[0].String(), medians[1].String(), ratio, tails[0].String(), tails[1].String())
 }
 
 func BenchmarkTunnel(b *testing.B) {
 	heading("case, in ms", "whdev", "ssh -R", "whdev is faster by", "whdev p99", "ssh -R p99")
 	var perSecond [2]samples
 	for _, where := range []string{"remote", "local"} {
-		u := h.NewUser(b)
-		calls := 1000
-		if where == "remote" {
-			u.ThroughLink(remoteRoundTrip, remoteRate)
-			calls = 40
-		}
-		to, ca := startWebhook(u)
-		up, ours := startWhdev(u, to)
-		row(where+", one round trip to the API server", roundTrip(u).String(), "", "", "", "")
-		peers := []endpoint{ours, startSSH(u, to, ca)}
-		compare := func(name string, d drive) {
-			d.Callers = max(d.Callers, 1)
-			versus(where+", "+name, func(peer int) []float64 {
-				r := d.at(u, peers[peer])
-				if d.Callers > 1 {
-					perSecond[peer] = append(perSecond[peer], r.PerSecond)
-				}
-				time.Sleep(time.Second / 4) // no round pays for the one before
-				return r.Milliseconds
-			})
-		}
-		compare("warm", drive{Calls: calls, Size: small})
-		compare("new connection", drive{Calls: min(calls/5, 20), Size: small, Fresh: true})
-		compare("200 KB pod", drive{Calls: calls / 5, Size: large})
-		if where == "remote" {
-			compare("200 KB of random bytes", drive{Calls: calls / 5, Size: large, Random: true})
-			compare("warm, while 200 KB pods flow", drive{Calls: calls, Size: small, Beside: large})
-		} else {
-			compare("16 callers", drive{Calls: 8000, Callers: 16, Size: small})
-		}
-		versus(where+", through the API server", func(peer int) (took []float64) {
-			for range min(calls/2, 200) {
-				took = append(took, milliseconds(func() { u.Must(u.Try(podVia([]string{"whdev", "ssh"}[peer])).Err) }))
-			}
-			return took
-		})
-		up.Stop()
-		u.Lacks(up.Output(), "not recorded", "not saved")
-		u.Delete(h.Mutating + "/" + u.Namespace)
+		compareWithSSH(h.NewUser(b), where, &perSecond)
 	}
-	row("local, 16 callers, calls a second", perSecond[0].String(), perSecond[1].String(), fmt.Sprintf("%.2fx", perSecond[0].median()/perSecond[1].median()), "", "")
+	ratio := fmt.Sprintf("%.2fx", perSecond[0].median()/perSecond[1].median())
+	row("local, 16 callers, calls a second", perSecond[0].String(), perSecond[1].String(), ratio, "", "")
+}
+
+// compareWithSSH prints the rows for one kind of link. PerSecond gets each peer's rate with many callers.
+func compareWithSSH(u *h.User, where string, perSecond *[2]samples) {
+	calls := 1000
+	if where == "remote" {
+		u.ThroughLink(remoteRoundTrip, remoteRate)
+		calls = 40
+	}
+	to, ca := startWebhook(u)
+	up, ours := startWhdev(u, to)
+	row(where+", one round trip to the API server", roundTrip(u).String(), "", "", "", "")
+	peers := []endpoint{ours, startSSH(u, to, ca)}
+	compare := func(name string, d drive) {
+		d.Callers = max(d.Callers, 1)
+		versus(where+", "+name, func(peer int) []float64 {
+			r := d.at(u, peers[peer])
+			if d.Callers > 1 {
+				perSecond[peer] = append(perSecond[peer], r.PerSecond)
+			}
+			time.Sleep(time.Second / 4) // no round pays for the one before
+			return r.Milliseconds
+		})
+	}
+
+	compare("warm", drive{Calls: calls, Size: small})
+	compare("new connection", drive{Calls: min(calls/5, 20), Size: small, Fresh: true})
+	compare("200 KB pod", drive{Calls: calls / 5, Size: large})
+	if where == "remote" {
+		compare("200 KB of random bytes", drive{Calls: calls / 5, Size: large, Random: true})
+		compare("warm, while 200 KB pods flow", drive{Calls: calls, Size: small, Beside: large})
+	} else {
+		compare("16 callers", drive{Calls: 8000, Callers: 16, Size: small})
+	}
+	versus(where+", through the API server", func(peer int) (took []float64) {
+		pod := podVia([]string{"whdev", "ssh"}[peer])
+		for range min(calls/2, 200) {
+			took = append(took, milliseconds(func() { u.Must(u.Try(pod).Err) }))
+		}
+		return took
+	})
+
+	up.Stop()
+	u.Lacks(up.Output(), "not recorded", "not saved")
+	u.Delete(h.Mutating + "/" + u.Namespace)
 }
 
 // roundTrip is the least that any call over the user's link can take.
@@ -91,18 +101,6 @@ func roundTrip(u *h.User) (s samples) {
 	return s
 }
 
-// bareServer is a user on an API server of their own, without nodes.
-func bareServer(b *testing.B) *h.User {
-	b.Helper()
-	kubeconfig := filepath.Join(b.TempDir(), "kubeconfig")
-	stop, err := h.StartAPIServer(kubeconfig)
-	if err != nil {
-		b.Fatal(err)
-	}
-	b.Cleanup(func() { _ = stop() })
-	return h.NewUserOn(b, kubeconfig)
-}
-
 func BenchmarkLife(b *testing.B) {
 	heading("case, in ms", "whdev", "beside", "that is", "ratio")
 	line := func(name string, ours, theirs samples, what string) {
@@ -112,8 +110,14 @@ func BenchmarkLife(b *testing.B) {
 	to, _ := startWebhook(u)
 	cycle := func(u *h.User, ready, stopped *samples) {
 		var up *h.Up
-		*ready = append(*ready, milliseconds(func() { up = u.Start("up", "--mutate", "pods=/", "--to", to); up.Await("is ready") }))
-		*stopped = append(*stopped, milliseconds(func() { up.Stop(); u.Must(u.Try(podVia("none")).Err) }))
+		*ready = append(*ready, milliseconds(func() {
+			up = u.StartUp("--mutate", "pods=/", "--to", to)
+			up.Await("is ready")
+		}))
+		*stopped = append(*stopped, milliseconds(func() {
+			up.Stop()
+			u.Must(u.Try(podVia("none")).Err)
+		}))
 		u.Eventually("it is gone", u.Leftovers)
 	}
 	var ready, stopped, bare samples
@@ -124,32 +128,41 @@ func BenchmarkLife(b *testing.B) {
 		bare = append(bare, milliseconds(func() { barePod(u, fmt.Sprint("bare", i)) }))
 		time.Sleep(2 * time.Second)
 	}
-	line("`up` to proven ready, relay", ready, bare, "a bare pod answering through its Service")
+	line("`up` to verified ready, relay", ready, bare, "a bare pod answering through its Service")
 	row("Ctrl-C to prompt and a working write, relay", stopped.String(), "", "", "")
 
-	direct := bareServer(b)
+	direct := h.NewUserOnBareServer(b)
 	ready, stopped = nil, nil
 	for range rounds {
 		cycle(direct, &ready, &stopped)
 	}
-	row("`up` to proven ready, direct", ready.String(), "", "", "")
+	row("`up` to verified ready, direct", ready.String(), "", "", "")
 	row("Ctrl-C to prompt and a working write, direct", stopped.String(), "", "", "")
 	to, ca := startWebhook(direct)
 	_, through := startWhdev(direct, to)
 	var calls [2]samples
 	for i := range 2 * rounds {
-		peer := []endpoint{through, {URL: "https://ssh." + direct.Namespace + ".svc/", Address: to, CA: ca}}[i%2]
-		calls[i%2] = append(calls[i%2], quantile(drive{Calls: 2000, Callers: 1, Size: small}.at(direct, peer).Milliseconds, 0.5))
+		peer := []endpoint{through, {URL: sshURL(direct), Address: to, CA: ca}}[i%2]
+		took := drive{Calls: 2000, Callers: 1, Size: small}.at(direct, peer).Milliseconds
+		calls[i%2] = append(calls[i%2], quantile(took, 0.5))
 	}
 	line("a small call, direct", calls[0], calls[1], "the webhook called with nothing between")
-	line("`--help`", timed(func() { u.Shell(u.Binary + " --help") }), timed(func() { u.Shell("kubectl --help") }), "kubectl --help")
+	ourHelp := timed(func() { u.Shell(u.Binary + " --help") })
+	kubectlHelp := timed(func() { u.Shell("kubectl --help") })
+	line("`--help`", ourHelp, kubectlHelp, "kubectl --help")
 }
 
 func barePod(u *h.User, name string) {
-	u.Must(u.Create(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {selector: {app: %[1]s}, ports: [{port: 443, targetPort: 8080}]}}", name)).Err)
-	u.Must(u.Create(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: %[1]s}}, spec: {terminationGracePeriodSeconds: 0, "+
-		"containers: [{name: a, image: 'busybox:1.37', command: [httpd, -f, -p, '8080']}]}}", name)).Err)
-	u.Shell(fmt.Sprintf(`%q node sh -c 'for i in $(seq 600); do socat -u /dev/null TCP:%s,connect-timeout=0.03 2>/dev/null && exit; sleep 0.02; done; exit 1'`,
+	u.Must(u.Create(h.Service(name, "selector: {app: "+name+"}, ports: [{port: 443, targetPort: 8080}]")).Err)
+	u.Must(u.Create(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {app: %[1]s}}, spec: {
+  terminationGracePeriodSeconds: 0,
+  containers: [{name: a, image: 'busybox:1.37', command: [httpd, -f, -p, '8080']}]}}`, name)).Err)
+	u.Shell(fmt.Sprintf(`%q node sh -c '
+for i in $(seq 600); do
+  socat -u /dev/null TCP:%s,connect-timeout=0.03 2>/dev/null && exit
+  sleep 0.02
+done
+exit 1'`,
 		filepath.Join(h.Root(), "hack", "cluster"), clusterIP(u, u.Namespace, name)))
 }
 
@@ -171,8 +184,9 @@ func BenchmarkMemory(b *testing.B) {
 			u.Must(err)
 			cells = append(cells, residentMB(string(status)))
 		}
-		relay := kube.Pod{Namespace: "whdev-run-" + up.Ready.Run, Name: "whdev-run-" + up.Ready.Run}
-		row(append(cells, residentMB(u.Shell("kubectl exec -n "+relay.Namespace+" "+relay.Name+" -- cat /proc/1/status")))...)
+		relay := "whdev-run-" + up.Ready.Run
+		status := u.Shell("kubectl exec -n " + relay + " " + relay + " -- cat /proc/1/status")
+		row(append(cells, residentMB(status))...)
 	}
 	up.Stop()
 	heading("on those 100,000 calls", "ms")

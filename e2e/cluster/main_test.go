@@ -1,6 +1,10 @@
 //go:build e2e
 
 // Package cluster tests the built whdev on a cluster with pods, through the relay.
+//
+// All tests share that cluster. A test may be parallel only if it leaves no dead run, which the
+// next "whdev up" would remove, installs nothing that matches others' requests, and looks for
+// leftovers with OwnLeftovers.
 package cluster
 
 import (
@@ -10,7 +14,7 @@ import (
 	h "github.com/whdev/whdev/e2e/harness"
 )
 
-func TestMain(m *testing.M) { os.Exit(h.Main(m, false)) }
+func TestMain(m *testing.M) { os.Exit(h.RunOnCluster(m)) }
 
 // labelled is an error unless the user's next ConfigMap gets the label by.
 func labelled(u *h.User, by string) error {

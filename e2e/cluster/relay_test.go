@@ -27,6 +27,7 @@ import (
 )
 
 func TestRelayCarriesCallsAndLeavesNothing(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	up := u.Up(mutating(u)...)
 	u.Must(u.Create(h.ConfigMap("one")).Err)
@@ -35,13 +36,14 @@ func TestRelayCarriesCallsAndLeavesNothing(t *testing.T) {
 	u.Contains(u.Get("/api/v1/namespaces/"+name).String(), `"pod-security.kubernetes.io/enforce":"restricted"`)
 	role, err := kube.Get[rbacv1.ClusterRole](t.Context(), u.Admin, names.ClusterRolesPath+"/"+name)
 	u.Must(err)
+	u.Must(h.Expect(len(role.Rules) > 0, "the role has no rules"))
 	for _, rule := range role.Rules {
 		u.Contains(fmt.Sprint(rule.ResourceNames), up.Ready.Run)
 	}
 	up.Stop()
-	u.Must(u.Registered())
+	u.Must(u.OwnRegistered())
 	u.Must(labelled(u, ""))
-	u.Eventually("the rest is deleted", u.Leftovers)
+	u.Eventually("the rest is deleted", u.OwnLeftovers)
 }
 
 func TestLargestObjectsPass(t *testing.T) {
@@ -57,22 +59,25 @@ func TestLargestObjectsPass(t *testing.T) {
 	}
 	// etcd stores 1.5 MiB, and the API server takes 3 MiB.
 	u.Must(u.Create(strings.Replace(h.Thing(group, "v1", "a"), "one", "x"+noise(1400<<10), 1)).Err)
-	u.Must(h.Do(u.Admin.Request(http.MethodPatch, "/apis/"+group+"/v1/namespaces/"+u.Namespace+"/things/a").SetHeader("Content-Type", "application/merge-patch+json").
-		Param("dryRun", "All").Body([]byte(`{"spec":{"a":"` + noise(3000<<10) + `"}}`))).Err)
+	update := u.PatchRequest(u.Things(group, "v1")+"/a", `{"spec":{"a":"`+noise(3000<<10)+`"}}`)
+	u.Must(h.Do(update.Param("dryRun", "All")).Err)
 	if size.Load() < 4400<<10 {
 		t.Fatalf("the review had %d bytes", size.Load())
 	}
 }
 
 func TestRelayServesOnlyItsRun(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	var reached atomic.Int64
-	up := u.Up("--validate", "secrets=/mutate", "--to", u.Serve(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reached.Add(1) })))
+	to := u.Serve(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reached.Add(1) }))
+	up := u.Up("--validate", "secrets=/mutate", "--to", to)
 	pod := u.Admin.Pod(names.RunPrefix+up.Ready.Run, names.RunPrefix+up.Ready.Run)
 	for _, path := range []string{"/", "/mutate", "/metrics"} {
 		stream, err := pod.PortForward(tunnel.DefaultPort)
 		u.Must(err)
-		conn := tls.Client(kube.AsConn(stream), &tls.Config{InsecureSkipVerify: true}) //nolint:gosec // a stranger has no CA
+		unverified := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // a stranger has no CA
+		conn := tls.Client(kube.AsConn(stream), unverified)
 		_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n{}", path)
 		u.Must(err)
 		status := make([]byte, len("HTTP/1.1 404"))
@@ -88,25 +93,27 @@ func TestRelayServesOnlyItsRun(t *testing.T) {
 			t.Error("the relay took a wrong token")
 		}
 	}
-	if u.Lacks(up.Output(), "dropped"); reached.Load() != 0 {
+	u.Lacks(up.Output(), "dropped")
+	if reached.Load() != 0 {
 		t.Error("a stranger reached the laptop")
 	}
 }
 
-func TestLeastRightsUseExec(t *testing.T) {
+func TestLeastPermissionsUseExec(t *testing.T) {
 	u := h.NewUser(t)
-	u.EditKubeconfig(func(_ *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) { user.Impersonate = "newcomer" })
+	u.Impersonate("newcomer")
 	flags := mutating(u)
-	refusal := u.Run(1, append([]string{"up"}, flags...)...).Stderr
+	refusal := u.UpFails(flags...)
 	u.Install(refusal[strings.Index(refusal, "apiVersion:"):])
 	up := u.Up(flags...)
 	u.Contains(up.Output(), "by exec")
 	u.Must(labelled(u, "laptop"))
-	up.Kill(true)
+	up.KillWithWatchdog()
 	u.Eventually("the relay cleans up", u.Leftovers)
 }
 
 func TestProxyAndExpiringCredentials(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	var tunnels atomic.Int64
 	var server string
@@ -127,15 +134,21 @@ func TestProxyAndExpiringCredentials(t *testing.T) {
 	logIn := func() {
 		u.Must(u.Create("{apiVersion: v1, kind: ServiceAccount, metadata: {name: me}}").Err)
 		token := h.Do(u.Admin.Request(http.MethodPost, u.In("serviceaccounts/me/token")).Body([]byte(`{"spec":{}}`)))
-		u.Write("credential", fmt.Sprintf(`{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":%q}}`, jsondoc.Get[string](token.Object, "status", "token")))
+		const form = `{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":%q}}`
+		u.Write("credential", fmt.Sprintf(form, jsondoc.Get[string](token.Object, "status", "token")))
 	}
 	logIn()
-	u.Install(fmt.Sprintf("{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: %s}, roleRef: {kind: ClusterRole, name: cluster-admin}, "+
-		"subjects: [{kind: ServiceAccount, name: me, namespace: %[1]s}]}", u.Namespace))
+	u.Install(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: %s},
+  roleRef: {kind: ClusterRole, name: cluster-admin},
+  subjects: [{kind: ServiceAccount, name: me, namespace: %[1]s}]}`, u.Namespace))
 	u.EditKubeconfig(func(c *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
-		server, c.ProxyURL = strings.TrimPrefix(c.Server, "https://"), proxy.URL
+		server = strings.TrimPrefix(c.Server, "https://")
+		c.ProxyURL = proxy.URL
 		*user = clientcmdapi.AuthInfo{Exec: &clientcmdapi.ExecConfig{
-			APIVersion: "client.authentication.k8s.io/v1", Command: "cat", Args: []string{u.Dir + "/credential"}, InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
+			APIVersion:      "client.authentication.k8s.io/v1",
+			Command:         "cat",
+			Args:            []string{u.Dir + "/credential"},
+			InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
 		}}
 	})
 	up := u.Up(mutating(u)...)
@@ -145,10 +158,11 @@ func TestProxyAndExpiringCredentials(t *testing.T) {
 	logIn()
 	up.AwaitReady()
 	u.Must(labelled(u, "laptop"))
-	if up.Stop(); tunnels.Load() < 3 {
+	up.Stop()
+	if tunnels.Load() < 3 {
 		t.Errorf("only %d connections went through the proxy", tunnels.Load())
 	}
-	u.Eventually("everything is deleted", u.Leftovers)
+	u.Eventually("everything is deleted", u.OwnLeftovers)
 }
 
 func TestHardClusters(t *testing.T) {
@@ -159,39 +173,44 @@ func TestHardClusters(t *testing.T) {
 		u.Must(labelled(u, "laptop"))
 		up.Stop()
 	}
-	u.Must(u.Patch("/api/v1/namespaces/"+u.Namespace, `{"metadata":{"annotations":{"openshift.io/sa.scc.uid-range":"1000770000/10000"}}}`).Err)
+	const uidRange = `{"metadata":{"annotations":{"openshift.io/sa.scc.uid-range":"1000770000/10000"}}}`
+	u.Must(u.Patch("/api/v1/namespaces/"+u.Namespace, uidRange).Err)
 	up := u.Up(mutating(u, "--relay-namespace", u.Namespace, "--relay-port", "9443")...)
-	u.Contains(u.Get(u.In("pods/whdev-run-"+up.Ready.Run)).String(), `"runAsUser":1000770000`, `"containerPort":9443`, `"sidecar.istio.io/inject":"false"`)
+	pod := u.Get(u.In("pods/whdev-run-" + up.Ready.Run)).String()
+	u.Contains(pod, `"runAsUser":1000770000`, `"containerPort":9443`, `"sidecar.istio.io/inject":"false"`)
 	u.Must(labelled(u, "laptop"))
 	up.Stop()
 	works("--relay-host-network")
-	u.Must(u.Create("{apiVersion: v1, kind: Secret, type: kubernetes.io/dockerconfigjson, metadata: {name: pull}, stringData: {.dockerconfigjson: '{}'}}").Err)
+	u.Must(u.Create(`{apiVersion: v1, kind: Secret, type: kubernetes.io/dockerconfigjson, metadata: {name: pull},
+  stringData: {.dockerconfigjson: '{}'}}`).Err)
 	works("--relay-pull-secret", "pull")
 
-	for _, node := range jsondoc.Get[jsondoc.List](u.Get("/api/v1/nodes").Object, "items") {
+	for _, node := range u.Get("/api/v1/nodes").Items() {
 		path := "/api/v1/nodes/" + jsondoc.Get[string](node, "metadata", "name")
 		u.Must(u.Patch(path, `{"spec":{"taints":[{"key":"example.com/busy","effect":"NoSchedule"}]}}`).Err)
 		t.Cleanup(func() {
-			u.Patch(path, fmt.Sprintf(`{"spec":{"taints":%s}}`, jsondoc.Encode(jsondoc.Get[jsondoc.List](node, "spec", "taints"))))
+			original := jsondoc.Encode(jsondoc.Get[jsondoc.List](node, "spec", "taints"))
+			u.Patch(path, fmt.Sprintf(`{"spec":{"taints":%s}}`, original))
 		})
 	}
 	works()
-	u.Contains(u.Run(1, append([]string{"up"}, mutating(u, "--relay-image", "127.0.0.1:1/none")...)...).Stderr, "cannot pull", "--relay-image")
+	u.Contains(u.UpFails(mutating(u, "--relay-image", "127.0.0.1:1/none")...), "cannot pull", "--relay-image")
 	u.Eventually("everything is deleted", u.Leftovers)
 }
 
 func TestUnreachableRelayIsExplained(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	// A Service that leads to the wrong port stands in for a firewall.
 	u.Install("{apiVersion: v1, kind: Namespace, metadata: {name: " + u.Namespace + "-relay}}")
-	up := u.Start(append([]string{"up"}, mutating(u, "--relay-namespace", u.Namespace+"-relay")...)...)
+	up := u.StartUp(mutating(u, "--relay-namespace", u.Namespace+"-relay")...)
 	u.Eventually("the Service is there", func() error {
 		services := "/api/v1/namespaces/" + u.Namespace + "-relay/services"
 		name := jsondoc.Get[string](u.Get(services).Object, "items", "0", "metadata", "name")
-		return u.Patch(services+"/"+name, `[{"op":"replace","path":"/spec/ports/0/targetPort","value":1}]`).Err
+		return u.Patch(services+"/"+name, h.Replace("/spec/ports/0/targetPort", `1`)).Err
 	})
 	u.Contains(up.Await("cannot reach whdev"), "connection refused")
 	u.Must(labelled(u, ""))
 	up.Wait(1)
-	u.Eventually("everything is deleted", u.Leftovers)
+	u.Eventually("everything is deleted", u.OwnLeftovers)
 }

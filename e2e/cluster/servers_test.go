@@ -14,7 +14,12 @@ const pythonApps = `import base64, json
 def answer(body):
     review = json.loads(body)
     patch = b'[{"op": "add", "path": "/metadata/labels", "value": {"team": "unknown"}}]'
-    review["response"] = {"uid": review.pop("request")["uid"], "allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+    review["response"] = {
+        "uid": review.pop("request")["uid"],
+        "allowed": True,
+        "patchType": "JSONPatch",
+        "patch": base64.b64encode(patch).decode(),
+    }
     return json.dumps(review).encode()
 
 def wsgi(environ, start):
@@ -38,17 +43,20 @@ express().use(express.json()).post("/mutate", ({ body: { request, ...review } },
 `
 
 func TestOrdinaryServersGetTheirCalls(t *testing.T) {
+	t.Parallel()
 	if testing.Short() {
 		t.Skip("it does not depend on the cluster's version")
 	}
+	const gunicorn = "gunicorn --bind 127.0.0.1:$PORT --access-logfile - "
 	for name, command := range map[string]string{
-		"gunicorn":          "gunicorn --bind 127.0.0.1:$PORT --access-logfile - apps:wsgi",
-		"gunicorn with TLS": "gunicorn --bind 127.0.0.1:$PORT --access-logfile - --certfile $WHDEV_TLS_CERT --keyfile $WHDEV_TLS_KEY apps:wsgi",
+		"gunicorn":          gunicorn + "apps:wsgi",
+		"gunicorn with TLS": gunicorn + "--certfile $WHDEV_TLS_CERT --keyfile $WHDEV_TLS_KEY apps:wsgi",
 		"uvicorn":           "uvicorn --port $PORT --lifespan off apps:asgi",
 		"Express":           "node app.js",
 		"JDK":               "java Webhook.java",
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			u := h.NewUser(t)
 			u.Need(strings.Fields(command)[0])
 			u.Example("java")
@@ -59,7 +67,7 @@ func TestOrdinaryServersGetTheirCalls(t *testing.T) {
 			if name == "Express" {
 				u.Shell("npm install --prefix . --silent --no-audit --ignore-scripts express@5.1.0")
 			}
-			up := u.Start("up", "--mutate", "pods=/mutate", "--to", u.FreePort(), "--", "sh", "-c", "exec "+command)
+			up := u.StartUp("--mutate", "pods=/mutate", "--to", u.FreePort(), "--", "sh", "-c", "exec "+command)
 			up.Await("is ready")
 			u.Contains(u.Try(h.Pod("a", "")).String(), `"team":"unknown"`)
 			u.Contains(u.Run(0, "replay", "-f", "pod.yaml").Stdout, "team: unknown")

@@ -10,9 +10,14 @@ import (
 
 // Children are the ids of the process's own children whose command line has the text.
 func (up *Up) Children(text string) (ids []int) {
-	table, _ := exec.CommandContext(context.Background(), "ps", "-A", "-o", "ppid=,pid=,args=").Output() // without it there are none
+	table, err := exec.CommandContext(context.Background(), "ps", "-A", "-o", "ppid=,pid=,args=").Output()
+	if err != nil {
+		up.Errorf("listing processes: %v", err)
+	}
+	parent := strconv.Itoa(up.Process.Pid)
 	for line := range strings.Lines(string(table)) {
-		if fields := strings.Fields(line); len(fields) > 2 && fields[0] == strconv.Itoa(up.Process.Pid) && strings.Contains(line, text) {
+		fields := strings.Fields(line)
+		if len(fields) > 2 && fields[0] == parent && strings.Contains(line, text) {
 			id, _ := strconv.Atoi(fields[1]) // ps prints numbers there
 			ids = append(ids, id)
 		}
@@ -20,11 +25,19 @@ func (up *Up) Children(text string) (ids []int) {
 	return ids
 }
 
-// SignalGuard signals the run's watchdog, if it has one yet.
-func (up *Up) SignalGuard(signal os.Signal) {
+// Kill is kill -9. The watchdog lives on, and cleans up.
+func (up *Up) Kill() {
+	_ = up.Process.Kill() // it may have ended by itself
+	<-up.exited
+}
+
+// KillWithWatchdog kills the run's watchdog first, if it has one yet. That leaves only the relay
+// and "whdev down" to clean up.
+func (up *Up) KillWithWatchdog() {
 	for _, id := range up.Children(" watchdog") {
-		if guard, err := os.FindProcess(id); err == nil {
-			_ = guard.Signal(signal) // it may have ended
+		if watchdog, err := os.FindProcess(id); err == nil {
+			_ = watchdog.Kill() // it may have ended
 		}
 	}
+	up.Kill()
 }

@@ -1,6 +1,8 @@
 package harness
 
 import (
+	"bytes"
+	"context"
 	"net"
 	"net/http"
 	"net/url"
@@ -10,6 +12,12 @@ import (
 
 	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+)
+
+// The directions of a Link.
+const (
+	toServer = iota
+	toUser
 )
 
 // Link stands between a user and the API server. It can be slow, drop and go silent.
@@ -29,7 +37,11 @@ func (u *User) ThroughLink(roundTrip time.Duration, bitsPerSecond int) *Link {
 	listener, err := new(net.ListenConfig).Listen(u.Context(), "tcp", "127.0.0.1:0")
 	u.Must(err)
 	link := &Link{roundTrip: roundTrip, bitsPerSecond: bitsPerSecond}
-	u.Cleanup(func() { _ = listener.Close(); link.Silence(false); link.Drop() })
+	u.Cleanup(func() {
+		_ = listener.Close()
+		link.Silence(false)
+		link.Drop()
+	})
 	u.EditKubeconfig(func(c *clientcmdapi.Cluster, _ *clientcmdapi.AuthInfo) {
 		server, err := url.Parse(c.Server)
 		u.Must(err)
@@ -46,15 +58,16 @@ func (l *Link) serve(listener net.Listener, server string) {
 			return
 		}
 		go func() {
-			time.Sleep(l.roundTrip)                                   // TCP's own handshake
-			far, err := net.DialTimeout("tcp", server, 5*time.Second) //nolint:noctx // it lasts as long as near does
+			time.Sleep(l.roundTrip) // TCP's own handshake
+			dialer := net.Dialer{Timeout: 5 * time.Second}
+			far, err := dialer.DialContext(context.Background(), "tcp", server)
 			if err != nil {
 				_ = near.Close()
 				return
 			}
 			l.conns.Store(near, far)
-			go l.carry(far, near, 0)
-			l.carry(near, far, 1)
+			go l.carry(far, near, toServer)
+			l.carry(near, far, toUser)
 			l.conns.Delete(near)
 		}()
 	}
@@ -68,12 +81,13 @@ func (l *Link) carry(to, from net.Conn, direction int) {
 	packets := make(chan packet, 1024)
 	go func() {
 		defer close(packets)
-		for buffer := make([]byte, 16<<10); ; {
+		buffer := make([]byte, 16<<10)
+		for {
 			n, err := from.Read(buffer)
 			if err != nil {
 				return
 			}
-			packets <- packet{append([]byte(nil), buffer[:n]...), l.arrival(direction, n)}
+			packets <- packet{data: bytes.Clone(buffer[:n]), due: l.arrival(direction, n)}
 		}
 	}()
 	hold := func() {
@@ -90,14 +104,16 @@ func (l *Link) carry(to, from net.Conn, direction int) {
 	_, _ = to.Close(), from.Close()
 }
 
-func (l *Link) arrival(direction, bytes int) time.Time {
+// arrival says when a packet that is sent now reaches the other end.
+func (l *Link) arrival(direction, size int) time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if now := time.Now(); l.free[direction].Before(now) {
 		l.free[direction] = now
 	}
 	if l.bitsPerSecond > 0 {
-		l.free[direction] = l.free[direction].Add(time.Duration(bytes) * 8 * time.Second / time.Duration(l.bitsPerSecond))
+		sending := time.Duration(size) * 8 * time.Second / time.Duration(l.bitsPerSecond)
+		l.free[direction] = l.free[direction].Add(sending)
 	}
 	return l.free[direction].Add(l.roundTrip / 2)
 }

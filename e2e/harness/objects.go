@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
@@ -41,21 +40,30 @@ func (a Answer) String() string {
 	return string(jsondoc.Encode(a.Object))
 }
 
+// Has is an error unless the object or the error has every part.
+func (a Answer) Has(parts ...string) error { return Has(a.String(), parts...) }
+
+// Name is the object's.
+func (a Answer) Name() string { return jsondoc.Get[string](a.Object, "metadata", "name") }
+
 // Label is one of the object's.
 func (a Answer) Label(key string) string {
 	return jsondoc.Get[string](a.Object, "metadata", "labels", key)
 }
 
+// Items are the list's.
+func (a Answer) Items() jsondoc.List { return jsondoc.Get[jsondoc.List](a.Object, "items") }
+
 // Do sends a request.
-func Do(request *rest.Request) (answer Answer) {
+func Do(request *rest.Request) Answer {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	result := request.MaxRetries(0).Do(ctx)
 	raw, _ := result.Raw() // Error has more to say
+	answer := Answer{Object: jsondoc.Parse(raw), Err: result.Error()}
 	for _, warning := range result.Warnings() {
 		answer.Warnings = append(answer.Warnings, warning.Text)
 	}
-	answer.Object, answer.Err = jsondoc.Parse(raw), result.Error()
 	return answer
 }
 
@@ -66,10 +74,15 @@ func (u *User) Locate(yaml string) (collection string, body []byte) {
 	u.Must(err)
 	var object unstructured.Unstructured
 	u.Must(object.UnmarshalJSON(documents[0]))
-	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-	kind := object.GetKind()
-	namespaced := kind != "Namespace" && kind != "CustomResourceDefinition" && !strings.HasPrefix(kind, "Cluster") && !strings.HasSuffix(kind, "WebhookConfiguration")
-	return kube.Resource{GroupVersionResource: resource, Namespaced: namespaced}.Path(cmp.Or(object.GetNamespace(), u.Namespace)), documents[0]
+
+	guessed, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+	resource := kube.Resource{GroupVersionResource: guessed, Namespaced: !isClusterScoped(object.GetKind())}
+	return resource.Path(cmp.Or(object.GetNamespace(), u.Namespace)), documents[0]
+}
+
+func isClusterScoped(kind string) bool {
+	return kind == "Namespace" || kind == "CustomResourceDefinition" ||
+		strings.HasPrefix(kind, "Cluster") || strings.HasSuffix(kind, "WebhookConfiguration")
 }
 
 // Post prepares the create of a YAML object, in the user's namespace unless it names one.
@@ -85,7 +98,8 @@ func (u *User) Apply(manager, yaml string) Answer {
 	u.Helper()
 	collection, body := u.Locate(yaml)
 	path := collection + "/" + jsondoc.Get[string](jsondoc.Parse(body), "metadata", "name")
-	return Do(u.Admin.Request(http.MethodPatch, path).SetHeader("Content-Type", "application/apply-patch+yaml").Param("fieldManager", manager).Body(body))
+	request := u.Admin.Request(http.MethodPatch, path).SetHeader("Content-Type", "application/apply-patch+yaml")
+	return Do(request.Param("fieldManager", manager).Body(body))
 }
 
 // Create sends an object.
@@ -101,13 +115,34 @@ func (u *User) Get(path string) Answer { return Do(u.Admin.Request(http.MethodGe
 func (u *User) Delete(path string) Answer { return Do(u.Admin.Request(http.MethodDelete, path)) }
 
 // Patch sends a JSON patch if it is a list, and a merge patch otherwise, as the field manager "tester".
-func (u *User) Patch(path, patch string) Answer {
-	kind := "application/merge-patch+json"
+func (u *User) Patch(path, patch string) Answer { return Do(u.PatchRequest(path, patch)) }
+
+// PatchRequest prepares what Patch sends.
+func (u *User) PatchRequest(path, patch string) *rest.Request {
+	contentType := "application/merge-patch+json"
 	if strings.HasPrefix(patch, "[") {
-		kind = "application/json-patch+json"
+		contentType = "application/json-patch+json"
 	}
-	return Do(u.Admin.Request(http.MethodPatch, path).SetHeader("Content-Type", kind).Param("fieldManager", "tester").Body([]byte(patch)))
+	request := u.Admin.Request(http.MethodPatch, path).SetHeader("Content-Type", contentType)
+	return request.Param("fieldManager", "tester").Body([]byte(patch))
 }
+
+// Gone is an error unless the API server says that it has no such object.
+func (u *User) Gone(path string) error {
+	answer := u.Get(path)
+	return Expect(apierrors.IsNotFound(answer.Err), "%s gives %s", path, answer)
+}
+
+// Things is the path of the user's objects of the CRD for a group.
+func (u *User) Things(group, version string) string {
+	return fmt.Sprintf("/apis/%s/%s/namespaces/%s/things", group, version, u.Namespace)
+}
+
+// CRDPath is the path of the CRD for a group.
+func CRDPath(group string) string { return names.CRDsPath + "/things." + group }
+
+// OwnerPath is the path of a generation's owner ClusterRole.
+func OwnerPath(generation string) string { return names.ClusterRolesPath + "/whdev-run-" + generation }
 
 // In is the path of something in the user's namespace, in the core group.
 func (u *User) In(rest string) string { return "/api/v1/namespaces/" + u.Namespace + "/" + rest }
@@ -118,97 +153,45 @@ func (u *User) Install(yaml string) {
 	documents, err := manifests.Documents([]byte(yaml))
 	u.Must(err)
 	for _, document := range documents {
-		collection, _ := u.Locate(string(document))
-		var created Answer
-		// An earlier test's object of that name may still be going.
-		u.Within(20*time.Second, "creating in "+collection, func() error { created = u.Create(string(document)); return created.Err })
-		name := jsondoc.Get[string](created.Object, "metadata", "name")
-		if collection != names.CRDsPath {
-			u.Cleanup(func() { u.Delete(collection + "/" + name) })
-			continue
-		}
-		u.Cleanup(func() { u.RemoveCRD(name) })
-		u.Eventually("the CRD is established", func() error {
-			return Expect(strings.Contains(u.Get(collection+"/"+name).String(), `"InitialNamesAccepted"`), "it is not")
-		})
+		u.installOne(string(document))
 	}
+}
+
+func (u *User) installOne(document string) {
+	u.Helper()
+	collection, _ := u.Locate(document)
+	var created Answer
+	// An earlier test's object of that name may still be going.
+	u.Within(20*time.Second, "creating in "+collection, func() error {
+		created = u.Create(document)
+		return created.Err
+	})
+
+	path := collection + "/" + created.Name()
+	if collection != names.CRDsPath {
+		u.Cleanup(func() { u.Delete(path) })
+		return
+	}
+	u.Cleanup(func() { u.RemoveCRD(created.Name()) })
+	u.Eventually("the CRD is established", func() error { return u.Get(path).Has(`"InitialNamesAccepted"`) })
 }
 
 // RemoveCRD deletes one even though its conversion webhook is gone.
 func (u *User) RemoveCRD(name string) {
 	u.Helper()
 	path := names.CRDsPath + "/" + name
-	u.Patch(path, `[{"op":"add","path":"/spec/conversion","value":{"strategy":"None"}}]`)
+	u.Patch(path, Add("/spec/conversion", `{"strategy":"None"}`))
 	u.Delete(path)
-	u.Eventually("the CRD is gone", func() error { return Expect(u.Get(path).Err != nil, "it is there") })
+	u.Eventually("the CRD is gone", func() error { return u.Gone(path) })
 }
 
-// ConfigMap is one with a name and some data.
-func ConfigMap(name string) string {
-	return fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}, data: {a: b}}", name)
-}
-
-// Pod is one that no node will take. More goes into its spec.
-func Pod(name, more string) string {
-	return fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {schedulerName: none, containers: [{name: app, image: none}], %s}}", name, more)
-}
-
-// Leftovers is an error while anything labelled as whdev's is in the cluster.
-func (u *User) Leftovers() error {
-	for _, path := range []string{
-		Mutating, Validating, names.ClusterRolesPath, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
-		"/api/v1/pods", "/api/v1/services", "/api/v1/serviceaccounts", "/api/v1/namespaces",
-	} {
-		if err := u.noneAt(path); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Registered is an error while whdev has a webhook configuration in the cluster.
-func (u *User) Registered() error { return cmp.Or(u.noneAt(Mutating), u.noneAt(Validating)) }
-
-func (u *User) noneAt(path string) error {
-	list := Do(u.Admin.Request(http.MethodGet, path).Param("labelSelector", "app.kubernetes.io/managed-by=whdev"))
-	if name := jsondoc.Get[string](list.Object, "items", "0", "metadata", "name"); name != "" {
-		return fmt.Errorf("%s/%s is left", path, name)
-	}
-	return list.Err
-}
-
-// Load makes requests from a few callers until stop, which returns how many
-// there were, and the errors.
-func Load(callers int, pause time.Duration, request func() error) (stop func() (int, []error)) {
-	var all sync.WaitGroup
-	var mu sync.Mutex
-	var stopped atomic.Bool
-	var errs []error
-	count := 0
-	for range callers {
-		all.Go(func() {
-			for deadline := time.Now().Add(30 * time.Minute); !stopped.Load() && time.Now().Before(deadline); time.Sleep(pause) {
-				err := request()
-				mu.Lock()
-				if count++; err != nil {
-					errs = append(errs, err)
-				}
-				mu.Unlock()
-			}
-		})
-	}
-	return func() (int, []error) {
-		stopped.Store(true)
-		all.Wait()
-		return count, errs
-	}
-}
-
-// Essence is an object without what any write changes.
-func Essence(a Answer) string {
+// Essence reads an object, and returns it without what any write changes.
+func (u *User) Essence(path string) string {
+	u.Helper()
+	answer := u.Get(path)
 	for _, key := range []string{"resourceVersion", "generation", "managedFields"} {
-		jsondoc.Delete(a.Object, "metadata", key)
+		jsondoc.Delete(answer.Object, "metadata", key)
 	}
-	jsondoc.Delete(a.Object, "status")
-	return a.String()
+	jsondoc.Delete(answer.Object, "status")
+	return u.Accepted(answer)
 }

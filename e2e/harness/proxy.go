@@ -18,8 +18,11 @@ func (u *User) APIProxy(answered func(*http.Response) error) http.Handler {
 	transport, err := UpgradableTransport(u.Admin.Config)
 	u.Must(err)
 	return &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(server) }, Transport: transport, FlushInterval: -1,
-		ErrorHandler: func(http.ResponseWriter, *http.Request, error) {}, ModifyResponse: answered,
+		Rewrite:        func(r *httputil.ProxyRequest) { r.SetURL(server) },
+		Transport:      transport,
+		FlushInterval:  -1,
+		ErrorHandler:   func(http.ResponseWriter, *http.Request, error) {},
+		ModifyResponse: answered,
 	}
 }
 
@@ -27,9 +30,13 @@ func (u *User) APIProxy(answered func(*http.Response) error) http.Handler {
 func (u *User) ThroughProxy(handler http.Handler) *httptest.Server {
 	u.Helper()
 	proxy := httptest.NewServer(handler)
-	u.Cleanup(func() { proxy.CloseClientConnections(); proxy.Close() })
+	u.Cleanup(func() {
+		proxy.CloseClientConnections()
+		proxy.Close()
+	})
 	u.EditKubeconfig(func(c *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) {
-		*c, *user = clientcmdapi.Cluster{Server: proxy.URL}, clientcmdapi.AuthInfo{}
+		*c = clientcmdapi.Cluster{Server: proxy.URL}
+		*user = clientcmdapi.AuthInfo{}
 	})
 	return proxy
 }

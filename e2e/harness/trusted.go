@@ -27,7 +27,7 @@ func (u *User) NewIdentity(issued time.Time, host string) Identity {
 	u.Must(err)
 	pair, err := ca.Issue(issued, host)
 	u.Must(err)
-	return Identity{pair, base64.StdEncoding.EncodeToString(ca.PEM)}
+	return Identity{Pair: pair, Bundle: base64.StdEncoding.EncodeToString(ca.PEM)}
 }
 
 // Server is a webhook that an API server on this machine can call without whdev.
@@ -50,8 +50,9 @@ func (u *User) ServeAs(identity Identity, handler http.Handler) Server {
 	certificate, err := tls.X509KeyPair(identity.CertPEM, identity.KeyPEM)
 	u.Must(err)
 	server := httptest.NewUnstartedServer(handler)
-	server.TLS, server.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}, log.New(io.Discard, "", 0)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	u.Cleanup(server.Close)
-	return Server{server.URL, identity.Bundle}
+	return Server{URL: server.URL, Bundle: identity.Bundle}
 }

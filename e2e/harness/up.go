@@ -40,56 +40,70 @@ func (u *User) Start(args ...string) *Up {
 	return u.StartCommand(u.Command(context.Background(), u.Binary, args...))
 }
 
-// StartCommand runs any program so, and stops it after the test.
+// StartCommand runs any program in the background, and stops it after the test.
 func (u *User) StartCommand(command *exec.Cmd) *Up {
 	u.Helper()
-	up := &Up{User: u, command: command, exited: make(chan struct{})}
 	from, into, err := os.Pipe()
 	u.Must(err)
-	if command.Stderr = into; command.Stdout == nil {
+	command.Stderr = into
+	if command.Stdout == nil {
 		command.Stdout = into
 	}
 	u.Must(command.Start())
 	u.Must(into.Close())
-	up.Process = command.Process
-	go func() {
-		read := make(chan struct{})
-		go func() { up.read(from); close(read) }()
-		_ = command.Wait() // Wait reports the status
-		select {
-		case <-read:
-		case <-time.After(time.Second):
-		}
-		close(up.exited)
-	}()
-	u.Cleanup(func() {
-		_ = up.Process.Signal(syscall.SIGTERM) // it may have ended
-		select {
-		case <-up.exited:
-		case <-time.After(30 * time.Second):
-			u.Error("it did not end on SIGTERM", up.Process.Kill())
-		}
-		output := up.Output()
-		if strings.Contains(output, "DATA RACE") {
-			u.Error("data race")
-		}
-		if u.Failed() {
-			u.Logf("output of %s:\n%s", command.Args[1:], digest(output))
-		}
-	})
+
+	up := &Up{User: u, Process: command.Process, command: command, exited: make(chan struct{})}
+	go up.follow(from)
+	u.Cleanup(up.cleanUp)
 	return up
 }
 
+// follow reads the output until the process has ended.
+func (up *Up) follow(output io.ReadCloser) {
+	defer close(up.exited)
+	drained := make(chan struct{})
+	go func() {
+		defer close(drained)
+		up.read(output)
+	}()
+	_ = up.command.Wait() // Up.Wait reports the status
+	select {
+	case <-drained:
+	case <-time.After(time.Second): // a child still has the pipe
+	}
+}
+
+func (up *Up) cleanUp() {
+	_ = up.Process.Signal(syscall.SIGTERM) // it may have ended
+	select {
+	case <-up.exited:
+	case <-time.After(30 * time.Second):
+		up.Error("it did not end on SIGTERM", up.Process.Kill())
+	}
+	output := up.Output()
+	if strings.Contains(output, "DATA RACE") {
+		up.Error("data race")
+	}
+	if up.Failed() {
+		up.Logf("output of %s:\n%s", up.command.Args[1:], digest(output))
+	}
+}
+
+// isNotice reports whether a line is the JSON form of a notice, which is also printed as text.
+func isNotice(line string) bool { return strings.HasPrefix(line, `{"event":"notice"`) }
+
+// digest shortens a run's output for the log of a failed test.
 func digest(output string) string {
+	const maxLines, maxWidth = 25, 700
 	var kept []string
 	for line := range strings.Lines(output) {
 		if call, err := records.ParseCall([]byte(line)); err == nil && call.Event == "call" {
 			kept = append(kept, fmt.Sprint("call ", call.ID, " ", call.Object(), " ", call.Verdict, " ", call.Findings))
-		} else if !strings.HasPrefix(line, `{"event":"notice"`) {
-			kept = append(kept, line[:min(len(line)-1, 700)])
+		} else if !isNotice(line) {
+			kept = append(kept, line[:min(len(line)-1, maxWidth)])
 		}
 	}
-	return strings.Join(kept[max(0, len(kept)-25):], "\n")
+	return strings.Join(kept[max(0, len(kept)-maxLines):], "\n")
 }
 
 func (up *Up) read(from io.ReadCloser) {
@@ -97,22 +111,37 @@ func (up *Up) read(from io.ReadCloser) {
 	lines := bufio.NewScanner(from)
 	lines.Buffer(nil, 64<<20)
 	for lines.Scan() {
-		up.mu.Lock()
-		up.lines = append(up.lines, lines.Text())
-		var update records.Update
-		if strings.HasPrefix(lines.Text(), `{"event":"call"`) {
-			if call, err := records.ParseCall(lines.Bytes()); err == nil {
-				up.calls = append(up.calls, call)
-			}
-		} else if json.Unmarshal(lines.Bytes(), &update) == nil && update.Event == "update" {
-			if at := slices.IndexFunc(up.calls, func(c *records.Call) bool { return c.ID == update.ID }); at >= 0 {
-				updated := *up.calls[at]
-				updated.Apply(&update)
-				up.calls[at] = &updated
-			}
-		}
-		up.mu.Unlock()
+		up.keep(lines.Text())
 	}
+}
+
+// keep stores a line, and the call or the update that it holds.
+func (up *Up) keep(line string) {
+	up.mu.Lock()
+	defer up.mu.Unlock()
+	up.lines = append(up.lines, line)
+
+	if strings.HasPrefix(line, `{"event":"call"`) {
+		if call, err := records.ParseCall([]byte(line)); err == nil {
+			up.calls = append(up.calls, call)
+		}
+		return
+	}
+	var update records.Update
+	if json.Unmarshal([]byte(line), &update) != nil || update.Event != "update" {
+		return
+	}
+	if at := slices.IndexFunc(up.calls, func(c *records.Call) bool { return c.ID == update.ID }); at >= 0 {
+		updated := *up.calls[at]
+		updated.Apply(&update)
+		up.calls[at] = &updated
+	}
+}
+
+// StartUp starts "whdev up" with text output, and waits for nothing.
+func (u *User) StartUp(flags ...string) *Up {
+	u.Helper()
+	return u.Start(append([]string{"up"}, flags...)...)
 }
 
 // Up starts "whdev up -o json", and waits until it is ready.
@@ -143,22 +172,29 @@ func (up *Up) Await(text string) string { up.Helper(); return up.AwaitFor(WaitLi
 func (up *Up) AwaitFor(limit time.Duration, text string) string {
 	up.Helper()
 	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		ended := up.Ended()
-		up.mu.Lock()
-		for up.seen < len(up.lines) {
-			line := up.lines[up.seen]
-			if up.seen++; strings.Contains(line, text) && !strings.HasPrefix(line, `{"event":"notice"`) {
-				up.mu.Unlock()
-				return line
-			}
+		ended := up.Ended() // asked first, so that the last lines are not missed
+		if line, found := up.advanceTo(text); found {
+			return line
 		}
-		up.mu.Unlock()
 		if ended {
 			break
 		}
 	}
 	up.Fatalf("no line with %q", text)
 	return ""
+}
+
+// advanceTo goes through the lines not yet seen, up to the first that has the text.
+func (up *Up) advanceTo(text string) (line string, found bool) {
+	up.mu.Lock()
+	defer up.mu.Unlock()
+	for _, line := range up.lines[up.seen:] {
+		up.seen++
+		if strings.Contains(line, text) && !isNotice(line) {
+			return line, true
+		}
+	}
+	return "", false
 }
 
 // Calls are those so far, with their updates.
@@ -223,13 +259,4 @@ func (up *Up) Stop() {
 	up.Helper()
 	up.Must(up.Process.Signal(os.Interrupt))
 	up.Wait(0)
-}
-
-// Kill is kill -9. With its watchdog, only the relay and "whdev down" are left to clean up.
-func (up *Up) Kill(withWatchdog bool) {
-	if withWatchdog {
-		up.SignalGuard(syscall.SIGKILL)
-	}
-	_ = up.Process.Kill() // it may have ended by itself
-	<-up.exited
 }

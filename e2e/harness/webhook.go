@@ -7,7 +7,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
-	"strings"
+	"strconv"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/webhook"
@@ -48,11 +48,22 @@ func (e Exchange) SetLabel(key, value string) {
 	var object struct {
 		Metadata struct{ Labels map[string]string }
 	}
-	if _ = json.Unmarshal(e.Object, &object); object.Metadata.Labels == nil {
-		e.Patch(fmt.Sprintf(`[{"op":"add","path":"/metadata/labels","value":{%q:%q}}]`, key, value))
+	_ = json.Unmarshal(e.Object, &object) // what does not parse has no labels
+	if object.Metadata.Labels == nil {
+		e.Patch(Add("/metadata/labels", fmt.Sprintf("{%q:%q}", key, value)))
 		return
 	}
-	e.Patch(fmt.Sprintf(`[{"op":"add","path":"/metadata/labels/%s","value":%q}]`, key, value))
+	e.Patch(Add("/metadata/labels/"+key, strconv.Quote(value)))
+}
+
+// ConvertUnchanged answers a conversion with only each object's apiVersion changed.
+func (e Exchange) ConvertUnchanged() { e.Convert(func(jsondoc.Object) {}) }
+
+// Marking is a conversion webhook that writes its name into spec.a.
+func Marking(name string) func(Exchange) {
+	return func(e Exchange) {
+		e.Convert(func(object jsondoc.Object) { object["spec"] = jsondoc.Object{"a": name} })
+	}
 }
 
 // Convert answers a conversion with each object at the desired version, after edit.
@@ -76,7 +87,7 @@ func Handler(handle func(Exchange)) http.Handler {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
-		handle(Exchange{review, w, r.URL.Path})
+		handle(Exchange{Review: review, ResponseWriter: w, Path: r.URL.Path})
 	})
 }
 
@@ -95,56 +106,4 @@ func (u *User) Serve(handler http.Handler) string {
 // Labeller is a webhook that sets the label "by".
 func (u *User) Labeller(by string) string {
 	return u.Webhook(func(e Exchange) { e.SetLabel("by", by) })
-}
-
-// Configuration writes one with the given webhooks. Kind is Mutating or Validating.
-func Configuration(kind, name string, webhooks ...string) string {
-	return fmt.Sprintf("---\napiVersion: admissionregistration.k8s.io/v1\nkind: %sWebhookConfiguration\nmetadata: {name: %s}\nwebhooks:\n- %s\n",
-		kind, name, strings.Join(webhooks, "\n- "))
-}
-
-// Hook writes a webhook NAME.example.com for creates of ConfigMaps at /NAME.
-// Each of fields is a "key: value" that adds to that, or replaces part of it.
-func Hook(name string, fields ...string) string {
-	for _, usual := range []string{
-		"name: " + name + ".example.com", "admissionReviewVersions: [v1]", "sideEffects: None", Rules("", "configmaps", "CREATE"),
-		"clientConfig: {service: {name: webhook-service, namespace: system, path: /" + name + "}}",
-	} {
-		if key, _, _ := strings.Cut(usual, ":"); !strings.Contains("\n"+strings.Join(fields, "\n"), "\n"+key+":") {
-			fields = append(fields, usual)
-		}
-	}
-	return "{" + strings.Join(fields, ", ") + "}"
-}
-
-// Rules writes the rules field with one rule. Resources and operations are lists apart by commas.
-func Rules(group, resources, operations string) string {
-	quoted := func(list string) []byte { return jsondoc.Encode(strings.Split(list, ",")) }
-	return fmt.Sprintf(`rules: [{apiGroups: [%q], apiVersions: ["*"], resources: %s, operations: %s}]`, group, quoted(resources), quoted(operations))
-}
-
-// CRD writes things.GROUP with v1, which is stored, and v2. Conversion is the value of that field.
-func CRD(group, conversion string) string {
-	const schema = `schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {a: {type: string}, b: {type: string}}}, status: {type: object, properties: {a: {type: string}}}}}}`
-	return fmt.Sprintf(`---
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: things.%s}
-spec:
-  group: %[1]s
-  names: {kind: Thing, plural: things}
-  scope: Namespaced
-  conversion: %s
-  versions:
-  - {name: v1, served: true, storage: true, subresources: {status: {}}, %s}
-  - {name: v2, served: true, storage: false, subresources: {status: {}}, %[3]s}
-`, group, conversion, schema)
-}
-
-// ScaffoldConversion is what a CRD has that was applied apart from its chart.
-const ScaffoldConversion = "{strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {service: {name: webhook-service, namespace: system, path: /convert}}}}"
-
-// Thing is an object of such a CRD.
-func Thing(group, version, name string) string {
-	return fmt.Sprintf("{apiVersion: %s/%s, kind: Thing, metadata: {name: %s}, spec: {a: one, b: two}}", group, version, name)
 }

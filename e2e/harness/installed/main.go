@@ -46,16 +46,26 @@ func serve(w http.ResponseWriter, r *http.Request) {
 		go func() { panic("asked to die") }()
 		time.Sleep(time.Second)
 	}
-	call.Response = object{"uid": call.Request.UID, "allowed": encode(true), "patchType": encode("JSONPatch")}
-	call.Response["patch"] = encode([]byte(`[{"op":"add","path":"/metadata/annotations","value":{"installed":"yes"}}]`))
 	if call.Kind == "ConversionReview" {
-		for _, converted := range call.Request.Objects {
-			converted["apiVersion"] = call.Request.DesiredAPIVersion
-		}
-		call.Response = object{"uid": call.Request.UID, "result": json.RawMessage(`{"status":"Success"}`), "convertedObjects": encode(call.Request.Objects)}
+		call.Response = convert(call)
+	} else {
+		call.Response = annotate()
 	}
+	call.Response["uid"] = call.Request.UID
 	call.Request = nil
 	_, _ = w.Write(encode(call))
+}
+
+func annotate() object {
+	patch := []byte(`[{"op":"add","path":"/metadata/annotations","value":{"installed":"yes"}}]`)
+	return object{"allowed": encode(true), "patchType": encode("JSONPatch"), "patch": encode(patch)}
+}
+
+func convert(call review) object {
+	for _, converted := range call.Request.Objects {
+		converted["apiVersion"] = call.Request.DesiredAPIVersion
+	}
+	return object{"result": json.RawMessage(`{"status":"Success"}`), "convertedObjects": encode(call.Request.Objects)}
 }
 
 func main() {

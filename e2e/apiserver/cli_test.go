@@ -8,19 +8,21 @@ import (
 )
 
 func TestLogsFollowAndFilter(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
-	up := u.Up("--validate", "configmaps=/", "--to", u.Webhook(func(e h.Exchange) {
+	to := u.Webhook(func(e h.Exchange) {
 		if e.Name == "bad" {
 			e.Deny("no")
 			return
 		}
 		e.Allow()
-	}))
+	})
+	up := u.Up("--validate", "configmaps=/", "--to", to)
 	follower := u.Start("logs", "-f", "--verdict", "denied")
-	u.Create(h.ConfigMap("good"))
-	u.Create(h.ConfigMap("bad"))
+	u.Must(u.Create(h.ConfigMap("good")).Err)
+	u.Contains(u.Create(h.ConfigMap("bad")).String(), "denied")
 	follower.Await("/bad")
-	up.Kill(false)
+	up.Kill()
 	follower.Wait(0)
 	u.Lacks(follower.Output(), "/good")
 	for filter, want := range map[string]int{
@@ -36,19 +38,27 @@ func TestLogsFollowAndFilter(t *testing.T) {
 }
 
 func TestCompletion(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
-	u.Install(h.Configuration("Mutating", "completed", h.Hook("a", h.Rules("", "limitranges", "CREATE"))))
+	u.Install(h.Configuration("Mutating", "completed", h.Hook("a", h.UnusedRules())))
 	up := u.Up("--validate", "configmaps=/", "--to", u.Webhook(h.Exchange.Allow))
 	u.Must(u.Create(h.ConfigMap("one")).Err)
-	u.Eventually("the call is recorded", func() error { return h.Expect(u.Run(0, "logs").Stdout != "", "it is not") })
+	u.Eventually("the call is recorded", func() error {
+		return h.Expect(u.Run(0, "logs").Stdout != "", "it is not")
+	})
 	for line, want := range map[string]string{
-		"up --context": u.Admin.Selection.Context, "up -n": u.Namespace, "up --intercept": "completed", "show": "1\tCREATE ConfigMap", "down": up.Ready.Run,
+		"up --context":   u.Admin.Selection.Context,
+		"up -n":          u.Namespace,
+		"up --intercept": "completed",
+		"show":           "1\tCREATE ConfigMap",
+		"down":           up.Ready.Run,
 	} {
 		u.Contains(u.Run(0, append(strings.Fields("__complete "+line), "")...).Stdout, want)
 	}
 }
 
 func TestAdvertisedAddress(t *testing.T) {
+	t.Parallel()
 	u := h.NewUser(t)
 	port := u.FreePort()
 	up := u.Up("--mutate", "configmaps=/", "--advertise", "localhost:"+port, "--to", u.Labeller("laptop"))

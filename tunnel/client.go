@@ -1,5 +1,8 @@
 // Package tunnel is the laptop's end of the link to the relay, and gets the
 // relay running. It carries HTTP requests and knows nothing of admission.
+//
+// NewRelay names a relay pod, and its Deploy, WaitRunning and Upload start it. A Client then
+// keeps a link open with the relay's Dial, and hands each call to its Handlers.
 package tunnel
 
 import (
@@ -13,18 +16,36 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
 const (
-	// silenceLimit is how many missed heartbeats make the client dial again.
-	silenceLimit = 4 * wire.PingEvery
-	// giveUpAfter is when the relay has surely cleaned up, if it was able to.
-	giveUpAfter = 20 * time.Second
+	// silenceLimit is how long the relay's pings may stay away before the client dials again.
+	silenceLimit = 4 * timeouts.Ping
+	// configureLimit leaves room for a reconnect while the relay checks its settings.
+	configureLimit = 2 * timeouts.Reconnect
+	// byeLimit is the wait for the relay to answer a goodbye.
+	byeLimit = 500 * time.Millisecond
+
+	// A link that lasted stableAfter is dialled again at once. Otherwise the pause between dials
+	// doubles from firstPause to maxPause.
+	stableAfter = 50 * time.Millisecond
+	firstPause  = 10 * time.Millisecond
+	maxPause    = 250 * time.Millisecond
 )
 
 // ErrRelayGone marks a dial error after which another try is pointless.
 var ErrRelayGone = errors.New("the relay pod is gone")
+
+// EndedError is the relay's own word that it has ended the run.
+type EndedError struct {
+	Reason string
+	// UpstreamUnreachable means that the relay could not connect to a webhook that it taps.
+	UpstreamUnreachable bool
+}
+
+func (e *EndedError) Error() string { return e.Reason }
 
 // Handlers are told what comes through a Client.
 type Handlers struct {
@@ -45,17 +66,17 @@ type Client struct {
 
 	dial     func(context.Context) (*wire.Link, error)
 	handlers Handlers
+	done     chan struct{} // closed when Run returns
 
 	mu      sync.Mutex
-	link    *wire.Link
-	boot    string
+	link    *wire.Link         // nil until the relay's welcome, and after a drop
+	boot    string             // from the last welcome
 	answers map[uint64]*answer // by call id, until the relay acknowledges
 	config  wire.Message
 	applied chan error // set while the relay has yet to confirm config
-	done    chan struct{}
 }
 
-// answer is nil inside while its call is still running.
+// answer has no payload while its call is still running.
 type answer struct{ payload []byte }
 
 // NewClient returns a client that does nothing until Run.
@@ -63,45 +84,76 @@ func NewClient(dial func(context.Context) (*wire.Link, error), handlers Handlers
 	return &Client{dial: dial, handlers: handlers, answers: map[uint64]*answer{}, done: make(chan struct{})}
 }
 
-// EndedError is the relay's own word that it has ended the run.
-type EndedError struct {
-	Reason string
-	// UpstreamUnreachable means that the relay could not connect to a webhook that it taps.
-	UpstreamUnreachable bool
+func logOrSilence(log *zap.Logger) *zap.Logger {
+	if log == nil {
+		return zap.NewNop()
+	}
+	return log
 }
-
-func (e *EndedError) Error() string { return e.Reason }
 
 // Run dials, and dials again whenever the link drops. It returns when ctx ends
 // or the relay is lost, with the cause.
 func (c *Client) Run(ctx context.Context) error {
 	defer close(c.done)
-	lost, dropped := time.Now(), false
-	for attempt := 0; ctx.Err() == nil; attempt++ {
+	err := c.keepLinked(ctx)
+	logOrSilence(c.Log).Info("tunnel: ended", zap.Error(err))
+	return err
+}
+
+func (c *Client) keepLinked(ctx context.Context) error {
+	log := logOrSilence(c.Log)
+	downSince := time.Now()
+	hasDropped := false
+	pause := firstPause
+	for ctx.Err() == nil {
 		link, err := c.dial(ctx)
-		if err == nil {
-			if dropped {
-				c.handlers.Restored(time.Since(lost))
-			}
-			up := time.Now()
-			if err = c.serve(ctx, link); errors.As(err, new(*EndedError)) || ctx.Err() != nil {
+		if err != nil {
+			// By now the relay has surely cleaned up, if it was able to.
+			tooLate := time.Since(downSince) > timeouts.Reconnect
+			if tooLate || errors.Is(err, ErrRelayGone) {
 				return err
 			}
-			c.handlers.Dropped(err)
-			lost, dropped = time.Now(), true
-			if time.Since(up) > 50*time.Millisecond {
-				attempt = -1
-				continue
-			}
-		} else if errors.Is(err, ErrRelayGone) || time.Since(lost) > giveUpAfter {
+			pause = backOff(ctx, pause)
+			continue
+		}
+
+		log.Info("tunnel: link is up", zap.Duration("after", time.Since(downSince)))
+		if hasDropped {
+			c.handlers.Restored(time.Since(downSince))
+		}
+		upSince := time.Now()
+		err = c.serve(ctx, link)
+		if errors.As(err, new(*EndedError)) || ctx.Err() != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(10*time.Millisecond<<min(attempt, 5), 250*time.Millisecond)):
+
+		log.Info("tunnel: link is lost", zap.Duration("lasted", time.Since(upSince)), zap.Error(err))
+		c.handlers.Dropped(err)
+		downSince = time.Now()
+		hasDropped = true
+		if time.Since(upSince) > stableAfter {
+			pause = firstPause
+		} else {
+			pause = backOff(ctx, pause)
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// backOff waits for pause or the end of ctx, and returns the next pause.
+func backOff(ctx context.Context, pause time.Duration) time.Duration {
+	pauseFor(ctx, pause)
+	return min(2*pause, maxPause)
+}
+
+// pauseFor returns false if ctx ends first.
+func pauseFor(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pause):
+		return true
+	}
 }
 
 // Configure gives the relay its settings and waits until it has applied them.
@@ -113,17 +165,19 @@ func (c *Client) Configure(ctx context.Context, config wire.Config) error {
 	}
 	applied := make(chan error, 1)
 	c.mu.Lock()
-	c.config, c.applied = wire.Message{Type: wire.TypeConfigure, ID: c.config.ID + 1, Payload: payload}, applied
+	c.config = wire.Message{Type: wire.TypeConfigure, ID: c.config.ID + 1, Payload: payload}
+	c.applied = applied
 	if c.link != nil {
 		c.link.Send(c.config)
 	}
 	c.mu.Unlock()
+
 	select {
 	case err := <-applied:
 		return err
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-time.After(2 * giveUpAfter):
+	case <-time.After(configureLimit):
 		return errors.New("the relay did not confirm its settings")
 	}
 }
@@ -140,120 +194,150 @@ func (c *Client) Bye() {
 	link.Send(wire.Message{Type: wire.TypeBye})
 	select {
 	case <-c.done:
-	case <-time.After(500 * time.Millisecond):
+	case <-time.After(byeLimit):
 	}
 }
 
+// serve handles one link's messages, and returns why it ended.
 func (c *Client) serve(parent context.Context, link *wire.Link) error {
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
+	defer c.forgetLink()
 	go func() {
-		defer link.Close()
-		tick := time.NewTicker(wire.PingEvery / 4)
-		defer tick.Stop()
-		for link.Silence() < silenceLimit {
-			select {
-			case <-ctx.Done():
-				return
-			case <-tick.C:
-			}
+		defer link.Close() // which ends Receive
+		if awaitSilence(ctx, link) {
+			cancel(fmt.Errorf("nothing came from the relay for %s", silenceLimit))
 		}
-		cancel(fmt.Errorf("nothing came from the relay for %s", silenceLimit))
 	}()
-	defer func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.link = nil
-	}()
+
 	for {
-		m, err := link.Receive()
+		message, err := link.Receive()
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		if err != nil {
 			return fmt.Errorf("the stream closed: %w", err)
 		}
-		if err := c.dispatch(link, m); err != nil {
+		if err := c.dispatch(link, message); err != nil {
 			return err
 		}
 	}
 }
 
-func (c *Client) dispatch(link *wire.Link, m wire.Message) error {
-	if m.Type == wire.TypeObserved {
-		seen, err := wire.DecodeObservation(m.Payload)
+// awaitSilence returns true once the link has been silent for too long, and false if ctx ends first.
+func awaitSilence(ctx context.Context, link *wire.Link) bool {
+	tick := time.NewTicker(timeouts.Ping / 4)
+	defer tick.Stop()
+	for link.Silence() < silenceLimit {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-tick.C:
+		}
+	}
+	return true
+}
+
+func (c *Client) forgetLink() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.link = nil
+}
+
+func (c *Client) dispatch(link *wire.Link, message wire.Message) error {
+	if message.Type == wire.TypeObserved { // its handler runs without the lock
+		seen, err := wire.DecodeObservation(message.Payload)
 		if err == nil {
 			c.handlers.Observed(seen)
 		}
 		return err
 	}
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch m.Type {
+	switch message.Type {
 	case wire.TypeWelcome:
-		return c.welcome(link, m.Payload)
+		return c.onWelcome(link, message.Payload)
 	case wire.TypeCall:
-		return c.call(link, m)
+		return c.onCall(link, message)
 	case wire.TypeAck:
-		delete(c.answers, m.ID)
+		delete(c.answers, message.ID)
 	case wire.TypeConfigured:
-		if c.applied != nil && m.ID == c.config.ID {
-			if len(m.Payload) > 0 {
-				c.applied <- errors.New(string(m.Payload))
-			}
-			close(c.applied)
-			c.applied = nil
-		}
+		c.onConfigured(message)
 	case wire.TypeBye:
-		bye := wire.DecodeBye(m)
+		bye := wire.DecodeBye(message)
 		return &EndedError{Reason: bye.Reason, UpstreamUnreachable: bye.UpstreamUnreachable}
 	default:
-		return fmt.Errorf("the relay sent a message of type %d, which is the laptop's to send", m.Type)
+		return fmt.Errorf("the relay sent a message of type %d, which is the laptop's to send", message.Type)
 	}
 	return nil
 }
 
-func (c *Client) welcome(link *wire.Link, payload []byte) error {
+// onWelcome forgets the answers that the relay will not ask for, and sends settings that it lacks.
+func (c *Client) onWelcome(link *wire.Link, payload []byte) error {
 	var welcome wire.Welcome
 	if err := json.Unmarshal(payload, &welcome); err != nil {
 		return err
 	}
 	restarted := welcome.Boot != c.boot
 	for id := range c.answers {
-		if _, pending := slices.BinarySearch(welcome.Pending, id); restarted || !pending {
+		_, pending := slices.BinarySearch(welcome.Pending, id)
+		if restarted || !pending {
 			delete(c.answers, id)
 		}
 	}
-	c.link, c.boot = link, welcome.Boot
-	if c.config.ID != 0 && (restarted || c.applied != nil) {
+	c.link = link
+	c.boot = welcome.Boot
+
+	hasConfig := c.config.ID != 0
+	relayLacksIt := restarted || c.applied != nil
+	if hasConfig && relayLacksIt {
 		link.Send(c.config)
 	}
 	return nil
 }
 
-func (c *Client) call(link *wire.Link, m wire.Message) error {
-	reply := wire.Message{Type: wire.TypeAnswer, ID: m.ID}
-	if known := c.answers[m.ID]; known != nil {
-		if reply.Payload = known.payload; reply.Payload != nil {
-			link.Send(reply)
+func (c *Client) onConfigured(message wire.Message) {
+	if c.applied == nil || message.ID != c.config.ID {
+		return
+	}
+	if len(message.Payload) > 0 {
+		c.applied <- errors.New(string(message.Payload))
+	}
+	close(c.applied)
+	c.applied = nil
+}
+
+// onCall starts a new call. A repeated one gets the answer that it already has, now or when that is ready.
+func (c *Client) onCall(link *wire.Link, message wire.Message) error {
+	if known := c.answers[message.ID]; known != nil {
+		if known.payload != nil {
+			link.Send(wire.Message{Type: wire.TypeAnswer, ID: message.ID, Payload: known.payload})
 		}
 		return nil
 	}
-	request, err := wire.DecodeRequest(m.Payload)
+
+	request, err := wire.DecodeRequest(message.Payload)
 	if err != nil {
 		return err
 	}
 	entry := &answer{}
-	c.answers[m.ID] = entry
+	c.answers[message.ID] = entry
 	go func() {
-		reply.Payload = c.handlers.Call(request, link.RoundTrip()).Encode()
-		c.mu.Lock()
-		entry.payload = reply.Payload
-		current, wanted := c.link, c.answers[m.ID] == entry
-		c.mu.Unlock()
-		if current != nil && wanted {
-			current.Send(reply)
-		}
+		response := c.handlers.Call(request, link.RoundTrip())
+		c.reply(message.ID, entry, response.Encode())
 	}()
 	return nil
+}
+
+// reply keeps an answer for a repeat of its call, and sends it on whichever link is up by now.
+func (c *Client) reply(id uint64, entry *answer, payload []byte) {
+	c.mu.Lock()
+	entry.payload = payload
+	link := c.link
+	stillAwaited := c.answers[id] == entry
+	c.mu.Unlock()
+	if link != nil && stillAwaited {
+		link.Send(wire.Message{Type: wire.TypeAnswer, ID: id, Payload: payload})
+	}
 }

@@ -6,11 +6,23 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
+
+	"go.uber.org/zap"
 )
 
-const workDir = "/whdev"
+const (
+	workDir = "/whdev"
+
+	// An upload is tried uploadTries times, with pauses that grow by uploadPause.
+	uploadTries = 4
+	uploadPause = 100 * time.Millisecond
+	// shellLimit is the wait for the script's first line, and transferLimit that for the whole relay.
+	shellLimit    = 30 * time.Second
+	transferLimit = 2 * time.Minute
+)
 
 // waitScript is the container's command. It waits for the upload and then
 // becomes the relay, so that the relay gets the pod's signals. The pipe is
@@ -53,29 +65,35 @@ func (r *Relay) Upload(ctx context.Context) error {
 	if r.Prebuilt {
 		return nil
 	}
-	var err error
-	for try := range 4 {
-		if err = r.upload(ctx); err == nil || ctx.Err() != nil || isRefusal(err) {
-			break
+	for try := 1; ; try++ {
+		start := time.Now()
+		err := r.uploadOnce(ctx)
+		r.log.Info("relay: upload", zap.Int("try", try), zap.Duration("took", time.Since(start)), zap.Error(err))
+		if err == nil {
+			return nil
 		}
-		time.Sleep(time.Duration(try+1) * 100 * time.Millisecond)
+		if try == uploadTries || isRefusal(err) || !pauseFor(ctx, time.Duration(try)*uploadPause) {
+			return fmt.Errorf("sending the relay to pod %s/%s: %w; the image must have busybox's tools, "+
+				"and where exec is forbidden use an image with the relay in it (--relay-image with --relay-prebuilt)",
+				r.Namespace, r.Name, err)
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("sending the relay to pod %s/%s: %w; the image must have busybox's tools, and where exec is forbidden "+
-			"use an image with the relay in it (--relay-image with --relay-prebuilt)", r.Namespace, r.Name, err)
-	}
-	return nil
 }
 
-func (r *Relay) upload(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute) // it may include compiling
+func (r *Relay) uploadOnce(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, compileLimit) // it may include compiling
 	defer cancel()
 	shell, err := r.inPod().Exec(ctx, containerName, "sh", "-c", uploadScript)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = shell.Close() }()
-	stalled := time.AfterFunc(30*time.Second, cancel)
+	return sendRelay(shell, cancel, func(arch string) ([]byte, error) { return Binary(ctx, arch) })
+}
+
+// sendRelay is whdev's side of uploadScript. It calls abort, which must end the shell, if that stalls.
+func sendRelay(shell io.ReadWriter, abort func(), binaryFor func(arch string) ([]byte, error)) error {
+	stalled := time.AfterFunc(shellLimit, abort)
 	defer stalled.Stop()
 	lines := bufio.NewReader(shell)
 	machine, err := lines.ReadString('\n')
@@ -83,15 +101,17 @@ func (r *Relay) upload(ctx context.Context) error {
 		return err
 	}
 	stalled.Stop()
-	arch, ok := map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[strings.TrimSpace(machine)]
-	if !ok {
-		return fmt.Errorf("the node's architecture is %q, and the relay runs on amd64 and arm64", strings.TrimSpace(machine))
-	}
-	packed, err := Binary(ctx, arch)
+
+	arch, err := goArchOf(strings.TrimSpace(machine))
 	if err != nil {
 		return err
 	}
-	stalled.Reset(2 * time.Minute)
+	packed, err := binaryFor(arch)
+	if err != nil {
+		return err
+	}
+
+	stalled.Reset(transferLimit)
 	if _, err := fmt.Fprintf(shell, "%d %x\n%s", len(packed), sha256.Sum256(packed), packed); err != nil {
 		return err
 	}
@@ -99,4 +119,15 @@ func (r *Relay) upload(ctx context.Context) error {
 		return errors.Join(errors.New("the upload was cut short"), err)
 	}
 	return nil
+}
+
+// goArchOf translates what "uname -m" prints.
+func goArchOf(machine string) (string, error) {
+	switch machine {
+	case "x86_64":
+		return "amd64", nil
+	case "aarch64":
+		return "arm64", nil
+	}
+	return "", fmt.Errorf("the node's architecture is %q, and the relay runs on amd64 and arm64", machine)
 }

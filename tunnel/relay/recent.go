@@ -10,11 +10,14 @@ import (
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
+// A server-side apply converts a whole object and then parts of it, which have no namespace.
+// To tell whose a part is, the relay remembers the reviews that came just before.
 const (
 	// applyWindow is longer than the conversions of one server-side apply lie apart.
 	applyWindow = 5 * time.Second
 	// A server-side apply converts one object at a time, in a few reviews.
-	maxRecentReviews, maxRecentBytes = 64, 8 << 20
+	maxRecentReviews = 64
+	maxRecentBytes   = 8 << 20
 )
 
 // recentObjects are those that one conversion webhook has just taken or returned.
@@ -37,11 +40,12 @@ func (r *recentObjects) note(request wire.Request, response wire.Response) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.last = time.Now()
-	review := recentReview{request.Body, response.Body, r.last}
+	review := recentReview{request: request.Body, response: response.Body, at: r.last}
 	if review.size() > maxRecentBytes {
 		return
 	}
-	r.reviews, r.bytes = append(r.reviews, review), r.bytes+review.size()
+	r.reviews = append(r.reviews, review)
+	r.bytes += review.size()
 	for len(r.reviews) > maxRecentReviews || r.bytes > maxRecentBytes {
 		r.bytes -= r.reviews[0].size()
 		r.reviews = slices.Delete(r.reviews, 0, 1)
@@ -54,20 +58,24 @@ func (r *recentObjects) isIdle() bool {
 	return time.Since(r.last) > applyWindow
 }
 
+// havePart reports whether part could be one of an object that was just converted.
 func (r *recentObjects) havePart(part json.RawMessage) bool {
 	r.mu.Lock()
 	reviews := slices.Clone(r.reviews)
 	r.mu.Unlock()
+
+	hasIt := func(whole json.RawMessage) bool { return isPartOf(part, whole) }
 	for _, review := range slices.Backward(reviews) {
 		if time.Since(review.at) > applyWindow {
 			break
 		}
-		taken := fieldsOf(fieldsOf(review.request)["request"]).list("objects")
-		if isOneWhole := len(taken) == 1 && namespaceOf(taken[0]) != ""; !isOneWhole {
+		taken := fieldsOf(review.request).object("request").list("objects")
+		isOneWhole := len(taken) == 1 && namespaceOf(taken[0]) != ""
+		if !isOneWhole {
 			continue
 		}
-		returned := fieldsOf(fieldsOf(review.response)["response"]).list("convertedObjects")
-		if slices.ContainsFunc(slices.Concat(taken, returned), func(whole json.RawMessage) bool { return isPartOf(part, whole) }) {
+		returned := fieldsOf(review.response).object("response").list("convertedObjects")
+		if hasIt(taken[0]) || slices.ContainsFunc(returned, hasIt) {
 			return true
 		}
 	}
@@ -81,22 +89,29 @@ func isPartOf(part, whole json.RawMessage) bool {
 	}
 	switch part[0] {
 	case '{':
-		all := fieldsOf(whole)
-		for key, field := range fieldsOf(part) {
-			if all[key] == nil || !isPartOf(field, all[key]) {
-				return false
-			}
-		}
-		return true
+		return fieldsArePartOf(fieldsOf(part), fieldsOf(whole))
 	case '[':
-		missing := listOf(part)
-		for _, item := range listOf(whole) {
-			if len(missing) > 0 && isPartOf(missing[0], item) {
-				missing = missing[1:]
-			}
-		}
-		return len(missing) == 0
+		return itemsArePartOf(listOf(part), listOf(whole))
 	}
-	isText := part[0] == '"' && whole[0] == '"'
-	return isText && textOf(part) == textOf(whole) // two encoders escape differently
+	bothAreText := part[0] == '"' && whole[0] == '"'
+	return bothAreText && textOf(part) == textOf(whole) // two encoders escape differently
+}
+
+func fieldsArePartOf(part, whole fields) bool {
+	for key, value := range part {
+		if whole[key] == nil || !isPartOf(value, whole[key]) {
+			return false
+		}
+	}
+	return true
+}
+
+// itemsArePartOf expects the items in the order that the whole list has them in.
+func itemsArePartOf(part, whole []json.RawMessage) bool {
+	for _, item := range whole {
+		if len(part) > 0 && isPartOf(part[0], item) {
+			part = part[1:]
+		}
+	}
+	return len(part) == 0
 }

@@ -1,24 +1,29 @@
 // Package relay is the cluster's end of the tunnel. It takes HTTPS calls,
-// sends them to the laptop, holds them while the laptop reconnects, and says
-// when the laptop is gone for good. It imports only the standard library,
+// sends them to the laptop, holds them while the laptop reconnects, and undoes
+// the run when the laptop is gone for good.
+//
+// RunInPod is the relay's whole life. It joins a Server, which the API server calls, to the
+// laptop's streams by way of a Relay. The direct route uses a Server alone.
+//
+// It imports only the standard library and the packages in whdev.RelaySource,
 // because whdev compiles it on the user's machine.
 package relay
 
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"crypto/subtle"
-	"encoding/json"
-	"io"
-	"maps"
-	"net"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/tunnel/wire"
+)
+
+const (
+	// checkEvery is how often the relay looks whether the laptop has been away for too long.
+	checkEvery = 50 * time.Millisecond
+	// explainMargin is how long before the caller's timeout an explanation still reaches it.
+	explainMargin = 30 * time.Millisecond
 )
 
 // Timeouts says how long the relay waits for the laptop.
@@ -31,10 +36,14 @@ type Timeouts struct {
 	Silent time.Duration
 }
 
-// DefaultTimeouts leaves time to clean up within 5 s of a killed whdev, and
-// within 20 s of a link that went silent.
+// DefaultTimeouts leaves time to clean up within timeouts.HealAfterKill of a killed whdev, and
+// within timeouts.HealAfterSilence of a link that went silent.
 func DefaultTimeouts() Timeouts {
-	return Timeouts{First: timeouts.RelayFirstConnect, Closed: timeouts.RelayAfterClose, Silent: timeouts.RelayAfterSilence}
+	return Timeouts{
+		First:  timeouts.RelayFirstConnect,
+		Closed: timeouts.RelayAfterClose,
+		Silent: timeouts.RelayAfterSilence,
+	}
 }
 
 // Options configure a Relay.
@@ -46,11 +55,11 @@ type Options struct {
 	Check func() error
 }
 
-// Relay joins a Front to the laptop.
+// Relay joins a Server to the laptop.
 type Relay struct {
 	Server    *Server
 	options   Options
-	boot      string
+	boot      string // tells this start of the relay from others
 	upstreams upstreams
 
 	mu       sync.Mutex
@@ -58,7 +67,7 @@ type Relay struct {
 	deadline time.Time  // until when it may stay away
 	pending  map[uint64]*call
 	lastID   uint64
-	dropped  uint64
+	dropped  uint64 // observations since the last that was sent
 	ending   *Ending
 
 	ended    chan struct{}
@@ -72,6 +81,7 @@ type Ending struct {
 	Orderly bool
 }
 
+// call is one that waits for the laptop's answer.
 type call struct {
 	request wire.Request
 	arrived time.Time
@@ -81,32 +91,37 @@ type call struct {
 // New returns a relay that waits for its laptop.
 func New(options Options) *Relay {
 	r := &Relay{
-		options: options, boot: rand.Text(), pending: map[uint64]*call{},
+		options:  options,
+		boot:     rand.Text(),
+		pending:  map[uint64]*call{},
 		deadline: time.Now().Add(options.Timeouts.First),
-		ended:    make(chan struct{}), released: make(chan struct{}),
+		ended:    make(chan struct{}),
+		released: make(chan struct{}),
 	}
 	r.Server = NewServer(r.handle)
-	r.Server.Lost = func(cause error) { r.end(Ending{Bye: wire.Bye{Reason: cause.Error()}}) }
+	r.Server.Lost = func(cause error) { r.endBecause(cause.Error()) }
 	return r
 }
 
 // Wait blocks until the laptop is gone or ctx ends. No stream is accepted afterwards.
 func (r *Relay) Wait(ctx context.Context) Ending {
-	tick := time.NewTicker(50 * time.Millisecond)
+	tick := time.NewTicker(checkEvery)
 	defer tick.Stop()
 	for {
 		select {
 		case <-r.ended:
 			return *r.ending
 		case <-ctx.Done():
-			r.end(Ending{Bye: wire.Bye{Reason: "the relay pod was deleted or evicted"}})
+			r.endBecause("the relay pod was deleted or evicted")
 		case <-tick.C:
 			if r.abandoned() {
-				r.end(Ending{Bye: wire.Bye{Reason: "the relay lost contact with whdev"}})
+				r.endBecause("the relay lost contact with whdev")
 			}
 		}
 	}
 }
+
+func (r *Relay) endBecause(reason string) { r.end(Ending{Bye: wire.Bye{Reason: reason}}) }
 
 // Release fails the calls that are still held. Call it once, after the
 // clean-up, so that a caller who tries again succeeds.
@@ -134,32 +149,40 @@ func (r *Relay) end(ending Ending) {
 	}
 }
 
+// handle answers one of the API server's calls. It holds the call for as long as the laptop is away.
 func (r *Relay) handle(ctx context.Context, request wire.Request) wire.Response {
 	if upstream := r.upstreams.find(request.Path); upstream != nil {
 		return r.passOn(ctx, upstream, request)
 	}
-	c := &call{request, time.Now(), make(chan wire.Response, 1)}
-	r.mu.Lock()
-	r.lastID++
-	id, link := r.lastID, r.link
-	r.pending[id] = c
-	r.mu.Unlock()
+
+	held := &call{request: request, arrived: time.Now(), answer: make(chan wire.Response, 1)}
+	id, link := r.remember(held)
 	defer r.forget(id)
 	if link != nil {
-		c.send(link, id)
+		held.send(link, id)
 	}
-	// The last moment at which an explanation still reaches the caller.
-	expired := time.NewTimer(request.Timeout() - 30*time.Millisecond)
+
+	expired := time.NewTimer(request.Timeout() - explainMargin)
 	defer expired.Stop()
 	select {
-	case response := <-c.answer:
+	case response := <-held.answer:
 		return response
 	case <-r.released:
 		return wire.Failure("the run has ended and its webhooks are removed; try again")
 	case <-expired.C:
 	case <-ctx.Done():
 	}
-	return wire.Failure("the developer's machine did not answer; if it stays away, the relay removes this webhook within 20 s")
+	return wire.Failure("the developer's machine did not answer; " +
+		"if it stays away, the relay removes this webhook within 20 s")
+}
+
+// remember gives a call its id, and returns the link to send it on, if there is one.
+func (r *Relay) remember(c *call) (id uint64, link *wire.Link) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.lastID++
+	r.pending[r.lastID] = c
+	return r.lastID, r.link
 }
 
 func (c *call) send(link *wire.Link, id uint64) {
@@ -175,125 +198,4 @@ func (r *Relay) forget(id uint64) {
 	if r.link != nil {
 		r.link.SendLater(wire.Message{Type: wire.TypeAck, ID: id})
 	}
-}
-
-// ServeTunnel accepts streams from the laptop until the listener is closed.
-func (r *Relay) ServeTunnel(listener net.Listener) error {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return err
-		}
-		go func() {
-			if !r.admit(conn) {
-				_ = conn.Close()
-				return
-			}
-			link := wire.NewLink(conn)
-			r.attach(link)
-			r.receive(link)
-			r.detach(link)
-		}()
-	}
-}
-
-func (r *Relay) admit(conn net.Conn) bool {
-	opening := make([]byte, len(wire.Magic)+wire.TokenSize)
-	_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
-	if _, err := io.WriteString(conn, wire.Magic); err != nil {
-		return false
-	}
-	if _, err := io.ReadFull(conn, opening); err != nil || string(opening[:len(wire.Magic)]) != wire.Magic {
-		return false
-	}
-	hash := sha256.Sum256(opening[len(wire.Magic):])
-	return subtle.ConstantTimeCompare(hash[:], r.options.TokenHash) == 1 && conn.SetDeadline(time.Time{}) == nil
-}
-
-// attach makes link the current one and sends it every unanswered call. It
-// does so under the lock, so that no acknowledgement overtakes its call.
-func (r *Relay) attach(link *wire.Link) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.ending != nil {
-		link.Send(r.ending.Message())
-		return
-	}
-	if r.link != nil {
-		r.link.Close()
-	}
-	r.link = link
-	ids := slices.Sorted(maps.Keys(r.pending))
-	welcome, _ := json.Marshal(wire.Welcome{Boot: r.boot, Pending: ids}) // plain data
-	link.Send(wire.Message{Type: wire.TypeWelcome, Payload: welcome})
-	for _, id := range ids {
-		r.pending[id].send(link, id)
-	}
-}
-
-func (r *Relay) detach(link *wire.Link) {
-	link.Close()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.link == link {
-		r.link = nil
-		r.deadline = time.Now().Add(min(r.options.Timeouts.Closed, r.options.Timeouts.Silent-link.Silence()))
-	}
-}
-
-func (r *Relay) receive(link *wire.Link) {
-	for {
-		m, err := link.Receive()
-		if err != nil {
-			return
-		}
-		switch m.Type {
-		case wire.TypeAnswer:
-			response, err := wire.DecodeResponse(m.Payload)
-			if err != nil {
-				return
-			}
-			r.deliver(link, m.ID, response)
-		case wire.TypeConfigure:
-			go func() { // checks take time, and heartbeats must go on
-				reply := wire.Message{Type: wire.TypeConfigured, ID: m.ID}
-				if err := r.configure(m.Payload); err != nil {
-					reply.Payload = []byte(err.Error())
-				}
-				link.Send(reply)
-			}()
-		case wire.TypeBye:
-			r.end(Ending{Bye: wire.Bye{Reason: "whdev ended the run"}, Orderly: true})
-		default:
-			return
-		}
-	}
-}
-
-func (r *Relay) deliver(link *wire.Link, id uint64, response wire.Response) {
-	r.mu.Lock()
-	c := r.pending[id]
-	r.mu.Unlock()
-	if c == nil { // the caller gave up, perhaps before the call had crossed
-		link.SendLater(wire.Message{Type: wire.TypeAck, ID: id})
-		return
-	}
-	select {
-	case c.answer <- response:
-	default: // answered on an earlier stream too
-	}
-}
-
-func (r *Relay) configure(payload []byte) error {
-	var config wire.Config
-	if err := json.Unmarshal(payload, &config); err != nil {
-		return err
-	}
-	if err := r.options.Check(); err != nil {
-		return err
-	}
-	if err := r.upstreams.set(config.Upstreams); err != nil {
-		return err
-	}
-	return r.Server.Configure(config)
 }

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -27,7 +28,10 @@ const (
 
 	// idleTimeout is above the API server's 90 s: it does not retry a call that
 	// meets a connection which this side has just closed.
-	idleTimeout = 2 * time.Minute
+	idleTimeout       = 2 * time.Minute
+	readTimeout       = timeouts.MaxWebhookCall + 5*time.Second
+	readHeaderTimeout = 10 * time.Second
+	maxHeaderBytes    = 16 << 10
 )
 
 // Server is the HTTPS server that the API server calls: in the relay, or on
@@ -38,14 +42,15 @@ type Server struct {
 
 	handle   handler
 	server   *http.Server
-	identity atomic.Pointer[identity]
-	calls    atomic.Int64
-	bytes    atomic.Int64
+	settings atomic.Pointer[settings]
+	// calls and callBytes count what is in progress.
+	calls, callBytes atomic.Int64
 }
 
 type handler = func(context.Context, wire.Request) wire.Response
 
-type identity struct {
+// settings are a wire.Config, made ready for use.
+type settings struct {
 	certificate tls.Certificate
 	prefix      []byte
 	splits      map[string]*split
@@ -53,71 +58,85 @@ type identity struct {
 
 // NewServer returns a server that refuses every connection until Configure.
 func NewServer(handle func(context.Context, wire.Request) wire.Response) *Server {
-	f := &Server{Lost: func(error) {}, handle: handle}
-	f.server = &http.Server{
-		Handler:           http.HandlerFunc(f.serve),
-		ReadHeaderTimeout: 10 * time.Second,
-		ReadTimeout:       wire.MaxTimeout + 5*time.Second,
+	s := &Server{Lost: func(error) {}, handle: handle}
+	s.server = &http.Server{
+		Handler:           http.HandlerFunc(s.serve),
+		ReadHeaderTimeout: readHeaderTimeout,
+		ReadTimeout:       readTimeout,
 		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    16 << 10,
+		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          log.New(io.Discard, "", 0),
 	}
-	return f
+	return s
 }
 
 // Configure sets the certificate for new connections, and the paths for new calls.
-func (f *Server) Configure(config wire.Config) error {
+func (s *Server) Configure(config wire.Config) error {
 	certificate, err := tls.X509KeyPair(config.CertPEM, config.KeyPEM)
 	if err != nil {
 		return fmt.Errorf("loading the serving certificate: %w", err)
 	}
 	splits := map[string]*split{}
 	for path, spec := range config.Splits {
-		if kept := f.splitAt(path); kept != nil && reflect.DeepEqual(kept.Split, spec) {
-			splits[path] = kept
-		} else if splits[path], err = newSplit(spec, f.Lost); err != nil {
+		splits[path], err = s.splitFor(path, spec)
+		if err != nil {
 			return err
 		}
 	}
-	f.identity.Store(&identity{certificate, []byte(config.Prefix), splits})
+	s.settings.Store(&settings{certificate: certificate, prefix: []byte(config.Prefix), splits: splits})
 	return nil
 }
 
-func (f *Server) splitAt(path string) *split {
-	if id := f.identity.Load(); id != nil {
-		return id.splits[path]
+// splitFor keeps an unchanged split, with the objects that it has just seen.
+func (s *Server) splitFor(path string, spec wire.Split) (*split, error) {
+	if kept := s.splitAt(path); kept != nil && reflect.DeepEqual(kept.Split, spec) {
+		return kept, nil
+	}
+	return newSplit(spec, s.Lost)
+}
+
+func (s *Server) splitAt(path string) *split {
+	if current := s.settings.Load(); current != nil {
+		return current.splits[path]
 	}
 	return nil
 }
 
 // Serve accepts connections until Close.
-func (f *Server) Serve(listener net.Listener) error {
-	return f.server.Serve(tls.NewListener(listener, &tls.Config{
+func (s *Server) Serve(listener net.Listener) error {
+	return s.server.Serve(tls.NewListener(listener, &tls.Config{
 		MinVersion:                  tls.VersionTLS12,
 		DynamicRecordSizingDisabled: true,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-			if id := f.identity.Load(); id != nil {
-				return &id.certificate, nil
-			}
-			return nil, errors.New("no certificate yet")
-		},
+		GetCertificate:              s.certificate,
 	}))
 }
 
-// Close lets the calls in progress finish until ctx ends, and then stops.
-func (f *Server) Close(ctx context.Context) {
-	_ = f.server.Shutdown(ctx) // Close deals with whatever is left
-	_ = f.server.Close()
+func (s *Server) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if current := s.settings.Load(); current != nil {
+		return &current.certificate, nil
+	}
+	return nil, errors.New("no certificate yet")
 }
 
-func (f *Server) serve(w http.ResponseWriter, r *http.Request) {
-	prefix, path := f.identity.Load().prefix, r.URL.Path
-	if r.Method != http.MethodPost || len(path) <= len(prefix) ||
-		subtle.ConstantTimeCompare([]byte(path[:len(prefix)]), prefix) != 1 {
+// Close lets the calls in progress finish until ctx ends, and then stops.
+func (s *Server) Close(ctx context.Context) {
+	_ = s.server.Shutdown(ctx) // Close deals with whatever is left
+	_ = s.server.Close()
+}
+
+// hasSecretPrefix takes the same time however much of the prefix a stranger has right.
+func (s *Server) hasSecretPrefix(path string) bool {
+	prefix := s.settings.Load().prefix
+	return len(path) > len(prefix) && subtle.ConstantTimeCompare([]byte(path[:len(prefix)]), prefix) == 1
+}
+
+func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
+	if r.Method != http.MethodPost || !s.hasSecretPrefix(r.URL.Path) {
 		http.NotFound(w, r)
 		return
 	}
-	response := f.call(r)
+
+	response := s.call(r)
 	w.Header()["Content-Type"] = nil // an absent type stays absent
 	if response.ContentType != "" {
 		w.Header().Set("Content-Type", response.ContentType)
@@ -130,28 +149,34 @@ func (f *Server) serve(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(response.Body) // the caller has gone if this fails
 }
 
-func (f *Server) call(r *http.Request) wire.Response {
+func (s *Server) call(r *http.Request) wire.Response {
 	size := r.ContentLength
 	if size < 0 || size > wire.MaxBody {
 		size = wire.MaxBody
 	}
-	calls, bytes := f.calls.Add(1), f.bytes.Add(size)
-	defer f.calls.Add(-1)
-	defer f.bytes.Add(-size)
-	if calls > MaxCalls || bytes > MaxCallBytes {
-		return wire.Failure(fmt.Sprintf("more than %d calls or %d MiB are waiting for the webhook; try again with less load",
-			MaxCalls, MaxCallBytes>>20))
+	calls := s.calls.Add(1)
+	defer s.calls.Add(-1)
+	callBytes := s.callBytes.Add(size)
+	defer s.callBytes.Add(-size)
+	if calls > MaxCalls || callBytes > MaxCallBytes {
+		const overloaded = "more than %d calls or %d MiB are waiting for the webhook; try again with less load"
+		return wire.Failure(fmt.Sprintf(overloaded, MaxCalls, MaxCallBytes>>20))
 	}
+
 	body, err := wire.ReadBody(r.Body, r.ContentLength)
 	if err != nil {
 		return wire.Failure("reading the request: " + err.Error())
 	}
 	request := wire.Request{
-		Path: r.URL.Path, Query: r.URL.RawQuery, Body: body,
-		ContentType: r.Header.Get("Content-Type"), Accept: r.Header.Get("Accept"), UserAgent: r.UserAgent(),
+		Path:        r.URL.Path,
+		Query:       r.URL.RawQuery,
+		ContentType: r.Header.Get("Content-Type"),
+		Accept:      r.Header.Get("Accept"),
+		UserAgent:   r.UserAgent(),
+		Body:        body,
 	}
-	if split := f.splitAt(request.Path); split != nil {
-		return split.serve(r.Context(), request, f.handle)
+	if split := s.splitAt(request.Path); split != nil {
+		return split.serve(r.Context(), request, s.handle)
 	}
-	return f.handle(r.Context(), request)
+	return s.handle(r.Context(), request)
 }

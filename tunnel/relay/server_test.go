@@ -14,7 +14,7 @@ import (
 func TestLimitsRefuseAtOnceAndRecover(t *testing.T) {
 	var held sync.WaitGroup
 	release := make(chan struct{})
-	front := NewServer(func(context.Context, wire.Request) wire.Response {
+	server := NewServer(func(context.Context, wire.Request) wire.Response {
 		held.Done()
 		<-release
 		return wire.Response{Status: http.StatusOK}
@@ -22,7 +22,7 @@ func TestLimitsRefuseAtOnceAndRecover(t *testing.T) {
 	call := func(size int64) wire.Response {
 		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader("{}"))
 		request.ContentLength = size
-		return front.call(request)
+		return server.call(request)
 	}
 	if got := call(wire.MaxBody + 1); !strings.Contains(string(got.Body), "32 MiB") {
 		t.Errorf("a large body gets %d %s", got.Status, got.Body)
@@ -38,7 +38,8 @@ func TestLimitsRefuseAtOnceAndRecover(t *testing.T) {
 	}
 	close(release)
 	calls.Wait()
-	if held.Add(1); call(2).Status != http.StatusOK {
+	held.Add(1)
+	if call(2).Status != http.StatusOK {
 		t.Error("the limit has not recovered")
 	}
 }

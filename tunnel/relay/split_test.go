@@ -19,15 +19,18 @@ import (
 
 // reviewOf has one object for each namespace, which may be empty.
 func reviewOf(namespaces ...string) wire.Request {
+	const object = `{"apiVersion":"a/v1","by":"none","metadata":{"namespace":%q},"n":9007199254740993}`
+	const review = `{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview",` +
+		`"request":{"uid":"1","desiredAPIVersion":"a/v2","objects":[%s]}}`
 	var objects []string
 	for _, namespace := range namespaces {
-		objects = append(objects, fmt.Sprintf(`{"apiVersion":"a/v1","by":"none","metadata":{"namespace":%q},"n":9007199254740993}`, namespace))
+		objects = append(objects, fmt.Sprintf(object, namespace))
 	}
-	const form = `{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","request":{"uid":"1","desiredAPIVersion":"a/v2","objects":[%s]}}`
-	return wire.Request{Body: fmt.Appendf(nil, form, strings.Join(objects, ","))}
+	return wire.Request{Body: fmt.Appendf(nil, review, strings.Join(objects, ","))}
 }
 
-func converter(name string) handler {
+// marking is a conversion webhook that writes its name into each object.
+func marking(name string) handler {
 	return func(_ context.Context, request wire.Request) wire.Response {
 		request.Body = bytes.ReplaceAll(request.Body, []byte("none"), []byte(name))
 		return relabel(request)
@@ -61,34 +64,46 @@ func mustSplit(t *testing.T, spec wire.Split) *split {
 	return s
 }
 
-func installedConverter(t *testing.T) (*httptest.Server, *wire.Upstream) {
+func installedWebhook(t *testing.T) (*httptest.Server, *wire.Upstream) {
 	t.Helper()
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		_, _ = w.Write(converter("installed")(r.Context(), wire.Request{Body: body}).Body)
+		_, _ = w.Write(marking("installed")(r.Context(), wire.Request{Body: body}).Body)
 	}))
 	t.Cleanup(server.Close)
-	return server, &wire.Upstream{URL: server.URL, CAPEM: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})}
+	caPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	return server, &wire.Upstream{URL: server.URL, CAPEM: caPEM}
 }
 
-func TestEachObjectMeetsItsOwnConverter(t *testing.T) {
-	_, installed := installedConverter(t)
-	for want, spec := range map[string]wire.Split{
-		"a=none mine=laptop b=none mine=laptop":                                      {},
-		"a=installed mine=laptop b=installed mine=laptop":                            {ConversionClientConfig: installed, Health: wire.Working},
-		"whdev: the object is outside the run's namespaces, and the Service is gone": {Unavailable: "the Service is gone"},
+func TestEachObjectMeetsItsOwnConversionWebhook(t *testing.T) {
+	_, installed := installedWebhook(t)
+	for _, test := range []struct {
+		spec wire.Split
+		want string
+	}{
+		{wire.Split{}, "a=none mine=laptop b=none mine=laptop"},
+		{
+			wire.Split{ConversionClientConfig: installed, Health: wire.Working},
+			"a=installed mine=laptop b=installed mine=laptop",
+		},
+		{
+			wire.Split{Unavailable: "the Service is gone"},
+			"whdev: the object is outside the run's namespaces, and the Service is gone",
+		},
 	} {
-		if got := convertedBy(t, mustSplit(t, spec).serve(t.Context(), reviewOf("a", "mine", "b", "mine"), converter("laptop"))); got != want {
-			t.Errorf("got %s, want %s", got, want)
+		response := mustSplit(t, test.spec).serve(t.Context(), reviewOf("a", "mine", "b", "mine"), marking("laptop"))
+		if got := convertedBy(t, response); got != test.want {
+			t.Errorf("got %s, want %s", got, test.want)
 		}
 	}
 }
 
 func TestOthersNeverWaitForTheLaptop(t *testing.T) {
-	got := mustSplit(t, wire.Split{}).serve(t.Context(), reviewOf("a"), func(context.Context, wire.Request) wire.Response {
+	laptop := func(context.Context, wire.Request) wire.Response {
 		t.Error("the laptop was called")
 		return wire.Response{}
-	})
+	}
+	got := mustSplit(t, wire.Split{}).serve(t.Context(), reviewOf("a"), laptop)
 	if by := convertedBy(t, got); by != "a=none" {
 		t.Error(by)
 	}
@@ -98,7 +113,7 @@ func TestPartOfAnObjectFollowsTheWhole(t *testing.T) {
 	s := mustSplit(t, wire.Split{})
 	var got []string
 	for _, namespace := range []string{"mine", "", "other", ""} {
-		got = append(got, convertedBy(t, s.serve(t.Context(), reviewOf(namespace), converter("laptop"))))
+		got = append(got, convertedBy(t, s.serve(t.Context(), reviewOf(namespace), marking("laptop"))))
 	}
 	if want := "mine=laptop =laptop other=none =none"; strings.Join(got, " ") != want {
 		t.Errorf("got %q, want %q", got, want)
@@ -108,19 +123,26 @@ func TestPartOfAnObjectFollowsTheWhole(t *testing.T) {
 func TestAPartFindsItsWholeOnABusyCluster(t *testing.T) {
 	s := mustSplit(t, wire.Split{})
 	convert := func(fields string) (local bool) {
-		body := `{"request":{"desiredAPIVersion":"a/v2","objects":[{` + fields + `}]}}`
-		s.serve(t.Context(), wire.Request{Body: []byte(body)}, func(ctx context.Context, request wire.Request) wire.Response {
+		laptop := func(ctx context.Context, request wire.Request) wire.Response {
 			local = true
-			return converter("laptop")(ctx, request)
-		})
+			return marking("laptop")(ctx, request)
+		}
+		body := `{"request":{"desiredAPIVersion":"a/v2","objects":[{` + fields + `}]}}`
+		s.serve(t.Context(), wire.Request{Body: []byte(body)}, laptop)
 		return local
 	}
-	convert(`"metadata":{"namespace":"mine"},"spec":{"size":1,"by":"none","items":[{"a":"<"},{"a":"b","c":2}],"same":true}`)
+	convert(`"metadata":{"namespace":"mine"},` +
+		`"spec":{"size":1,"by":"none","items":[{"a":"<"},{"a":"b","c":2}],"same":true}`)
 	convert(`"metadata":{"namespace":"other"},"spec":{"size":2,"same":true}`)
 	for part, want := range map[string]bool{
-		`"spec":{"size":1}`: true, `"spec":{"size":1,"items":null}`: true, `"spec":{"items":[{"a":"\u003c"},{"c":2}]}`: true,
+		`"spec":{"size":1}`:                          true,
+		`"spec":{"size":1,"items":null}`:             true,
+		`"spec":{"items":[{"a":"\u003c"},{"c":2}]}`:  true,
 		`"apiVersion":"a/v2","spec":{"by":"laptop"}`: true,
-		`"spec":{"size":2}`:                          false, `"spec":{"same":true}`: false, `"spec":{"size":1,"more":1}`: false, `"spec":{"items":[{"c":3}]}`: false,
+		`"spec":{"size":2}`:                          false,
+		`"spec":{"same":true}`:                       false,
+		`"spec":{"size":1,"more":1}`:                 false,
+		`"spec":{"items":[{"c":3}]}`:                 false,
 	} {
 		if got := convert(part); got != want {
 			t.Errorf("%s goes to the laptop: %v", part, got)
@@ -129,38 +151,43 @@ func TestAPartFindsItsWholeOnABusyCluster(t *testing.T) {
 }
 
 func TestAFaultyPartFailsTheWhole(t *testing.T) {
-	success := `{"response":{"result":{"status":"Success"},"convertedObjects":%s}}`
-	for body, want := range map[string]string{
-		fmt.Sprintf(success, "[]"):                                    "returned 0 objects, expected 1",
-		fmt.Sprintf(success, "[{},{}]"):                               "returned 2 objects, expected 1", // which would pass for the other's too
-		`{"response":{"result":{"status":"Failure","message":"no"}}}`: `"message":"no"`,
-		"<html>": "<html>",
+	const success = `{"response":{"result":{"status":"Success"},"convertedObjects":%s}}`
+	for _, test := range []struct{ body, want string }{
+		{fmt.Sprintf(success, "[]"), "returned 0 objects, expected 1"},
+		{fmt.Sprintf(success, "[{},{}]"), "returned 2 objects, expected 1"}, // which would pass for the other's too
+		{`{"response":{"result":{"status":"Failure","message":"no"}}}`, `"message":"no"`},
+		{"<html>", "<html>"},
 	} {
-		got := mustSplit(t, wire.Split{}).serve(t.Context(), reviewOf("mine", "a"), func(context.Context, wire.Request) wire.Response {
-			return wire.Response{Status: http.StatusOK, Body: json.RawMessage(body)}
-		})
-		if !strings.Contains(string(got.Body), want) {
-			t.Errorf("%s gives %s", body, got.Body)
+		laptop := func(context.Context, wire.Request) wire.Response {
+			return wire.Response{Status: http.StatusOK, Body: json.RawMessage(test.body)}
+		}
+		got := mustSplit(t, wire.Split{}).serve(t.Context(), reviewOf("mine", "a"), laptop)
+		if !strings.Contains(string(got.Body), test.want) {
+			t.Errorf("%s gives %s", test.body, got.Body)
 		}
 	}
 }
 
-func TestAWorkingConverterMustStayWithinReach(t *testing.T) {
-	server, installed := installedConverter(t)
+func TestAWorkingConversionWebhookMustStayWithinReach(t *testing.T) {
+	server, installed := installedWebhook(t)
 	var lost error
-	s, err := newSplit(wire.Split{ConversionClientConfig: installed, Health: wire.Unknown}, func(cause error) { lost = cause })
+	spec := wire.Split{ConversionClientConfig: installed, Health: wire.Unknown}
+	s, err := newSplit(spec, func(cause error) { lost = cause })
 	if err != nil {
 		t.Fatal(err)
 	}
-	if s.converter, err = newUpstream(wire.Upstream{URL: server.URL, CAPEM: []byte("another CA")}); err != nil {
+	s.installed, err = newUpstream(wire.Upstream{URL: server.URL, CAPEM: []byte("another CA")})
+	if err != nil {
 		t.Fatal(err)
 	}
-	if s.convertOthers(t.Context(), reviewOf("a")); lost == nil {
+	s.convertOthers(t.Context(), reviewOf("a"))
+	if lost == nil {
 		t.Error("a new certificate does not end the redirect")
 	}
 	server.Close()
 	for health, refused := range map[wire.Health]bool{wire.Working: true, wire.Unknown: false, wire.Broken: false} {
-		if _, err := newSplit(wire.Split{ConversionClientConfig: installed, Health: health}, nil); (err != nil) != refused {
+		spec.Health = health
+		if _, err := newSplit(spec, nil); (err != nil) != refused {
 			t.Errorf("with health %d, a closed port gives %v", health, err)
 		}
 	}
@@ -175,15 +202,17 @@ func TestAnUnchangedSplitKeepsWhatItHasSeen(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, installed := installedConverter(t)
-	config := wire.Config{CertPEM: pair.CertPEM, KeyPEM: pair.KeyPEM, Splits: map[string]wire.Split{"/a": {ConversionClientConfig: installed}}}
-	front := NewServer(nil)
+	_, installed := installedWebhook(t)
+	splits := map[string]wire.Split{"/a": {ConversionClientConfig: installed}}
+	config := wire.Config{CertPEM: pair.CertPEM, KeyPEM: pair.KeyPEM, Splits: splits}
+	server := NewServer(nil)
 	var got []string
 	for _, namespace := range []string{"other", ""} {
-		if err := front.Configure(config); err != nil {
+		if err := server.Configure(config); err != nil {
 			t.Fatal(err)
 		}
-		got = append(got, convertedBy(t, front.splitAt("/a").serve(t.Context(), reviewOf(namespace), converter("laptop"))))
+		response := server.splitAt("/a").serve(t.Context(), reviewOf(namespace), marking("laptop"))
+		got = append(got, convertedBy(t, response))
 	}
 	if want := "other=installed =installed"; strings.Join(got, " ") != want {
 		t.Errorf("got %q, want %q", got, want)

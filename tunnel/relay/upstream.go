@@ -17,17 +17,24 @@ import (
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
-// maxBacklog limits the observations that wait for a slow laptop.
-const maxBacklog = 16 << 20
+const (
+	// maxBacklog limits the observations that wait for a slow laptop.
+	maxBacklog = 16 << 20
+
+	upstreamDialLimit = 3 * time.Second
+	// The API server keeps as many idle connections to a webhook.
+	upstreamIdleConns = 25
+)
 
 // upstreams are the paths that are passed on within the cluster.
 type upstreams struct {
 	byPath atomic.Pointer[map[string]*upstream]
 }
 
+// upstream is an installed webhook.
 type upstream struct {
 	url    string
-	dial   func(context.Context, string, string) (net.Conn, error)
+	dial   func(context.Context) (net.Conn, error)
 	client *http.Client
 }
 
@@ -44,14 +51,14 @@ func (u *upstreams) find(path string) *upstream {
 }
 
 // set replaces the upstreams, if every one of them completes a handshake.
-func (u *upstreams) set(wanted map[string]wire.Upstream) error {
+func (u *upstreams) set(specs map[string]wire.Upstream) error {
 	byPath := map[string]*upstream{}
-	for path, spec := range wanted {
+	for path, spec := range specs {
 		one, err := newUpstream(spec)
-		if err == nil {
-			err = one.check()
-		}
 		if err != nil {
+			return err
+		}
+		if err := one.check(); err != nil {
 			return err
 		}
 		byPath[path] = one
@@ -61,24 +68,28 @@ func (u *upstreams) set(wanted map[string]wire.Upstream) error {
 }
 
 func newUpstream(spec wire.Upstream) (*upstream, error) {
-	dial, err := dialer(spec)
+	dial, err := dialerFor(spec)
 	if err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{DialTLSContext: dial, MaxIdleConnsPerHost: 25, IdleConnTimeout: time.Minute}
-	return &upstream{spec.URL, dial, &http.Client{Transport: transport}}, nil
+	transport := &http.Transport{
+		DialTLSContext:      func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+		MaxIdleConnsPerHost: upstreamIdleConns,
+		IdleConnTimeout:     time.Minute,
+	}
+	return &upstream{url: spec.URL, dial: dial, client: &http.Client{Transport: transport}}, nil
 }
 
 // check completes a handshake.
 func (u *upstream) check() error {
-	conn, err := u.dial(context.Background(), "", "")
+	conn, err := u.dial(context.Background())
 	if err == nil {
 		_ = conn.Close()
 	}
 	return err
 }
 
-func dialer(spec wire.Upstream) (func(context.Context, string, string) (net.Conn, error), error) {
+func dialerFor(spec wire.Upstream) (func(context.Context) (net.Conn, error), error) {
 	target, err := url.Parse(spec.URL)
 	if err != nil {
 		return nil, err
@@ -88,9 +99,13 @@ func dialer(spec wire.Upstream) (func(context.Context, string, string) (net.Conn
 		config.RootCAs = x509.NewCertPool()
 		config.RootCAs.AppendCertsFromPEM(spec.CAPEM) // an empty pool fails the handshake
 	}
-	address := cmp.Or(spec.Address, net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), "443")))
-	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: 3 * time.Second}, Config: config}
-	return func(ctx context.Context, _, _ string) (net.Conn, error) {
+	address := spec.Address
+	if address == "" {
+		address = net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), "443"))
+	}
+
+	dialer := tls.Dialer{NetDialer: &net.Dialer{Timeout: upstreamDialLimit}, Config: config}
+	return func(ctx context.Context) (net.Conn, error) {
 		conn, err := dialer.DialContext(ctx, "tcp", address)
 		if err != nil {
 			return nil, unreachableError{fmt.Errorf("the relay cannot reach %s: %w", spec.URL, err)}
@@ -100,14 +115,15 @@ func dialer(spec wire.Upstream) (func(context.Context, string, string) (net.Conn
 }
 
 func (u *upstream) post(ctx context.Context, request wire.Request) (wire.Response, error) {
-	outgoing, err := http.NewRequestWithContext(ctx, http.MethodPost, u.url+"?"+request.Query, bytes.NewReader(request.Body))
+	address := u.url + "?" + request.Query
+	outgoing, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(request.Body))
 	if err != nil {
 		return wire.Response{}, err
 	}
 	outgoing.Header = request.Header()
 	response, err := u.client.Do(outgoing)
 	if err != nil {
-		return wire.Response{}, errors.Unwrap(err)
+		return wire.Response{}, errors.Unwrap(err) // without the method and the URL
 	}
 	defer func() { _ = response.Body.Close() }()
 	body, err := wire.ReadBody(response.Body, response.ContentLength)
@@ -120,7 +136,8 @@ func (r *Relay) passOn(ctx context.Context, to *upstream, request wire.Request) 
 	response, err := to.post(ctx, request)
 	seen := wire.Observation{Request: request, Response: response, Took: time.Since(start)}
 	if err != nil {
-		seen.Error, seen.Unreachable = err.Error(), errors.As(err, new(unreachableError))
+		seen.Error = err.Error()
+		seen.Unreachable = errors.As(err, new(unreachableError))
 		seen.Response = wire.Failure("the installed webhook at " + to.url + " gave no answer: " + seen.Error)
 	}
 	go func() {
@@ -132,6 +149,7 @@ func (r *Relay) passOn(ctx context.Context, to *upstream, request wire.Request) 
 	return seen.Response
 }
 
+// report sends an observation to the laptop, or counts it if the link is down or far behind.
 func (r *Relay) report(seen wire.Observation) {
 	r.mu.Lock()
 	link := r.link
@@ -142,7 +160,8 @@ func (r *Relay) report(seen wire.Observation) {
 	}
 	r.lastID++
 	id := r.lastID
-	seen.Dropped, r.dropped = r.dropped, 0
+	seen.Dropped = r.dropped
+	r.dropped = 0
 	r.mu.Unlock()
 	link.Send(wire.Message{Type: wire.TypeObserved, ID: id, Payload: seen.Encode()})
 }

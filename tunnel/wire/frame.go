@@ -29,6 +29,9 @@ const Magic = "whdev-2\n"
 // TokenSize is the length of a run's token in bytes.
 const TokenSize = 32
 
+// TunnelPort is where on its loopback a relay takes streams, given its port for calls.
+func TunnelPort(callPort int) int { return callPort + 1 }
+
 const (
 	// MaxBody limits a request or response body. An admission review holds two
 	// objects of up to 3 MiB; the rest is room for lists sent for conversion.
@@ -59,7 +62,7 @@ const (
 	TypeAnswer                     // laptop: a Response
 	TypeAck                        // relay: the answer with this id may be forgotten
 	TypeObserved                   // relay: an Observation
-	TypeBye                        // either: the sender is ending the run, and why
+	TypeBye                        // either: the sender is ending the run; from the relay, a Bye
 )
 
 // Message is one unit of the protocol.
@@ -94,26 +97,36 @@ func (d *decoder) next() (Message, error) {
 			return Message{}, err
 		}
 		d.onFrame()
-		continues := d.partial != nil && d.partial.Type == m.Type && d.partial.ID == m.ID
-		if continues {
-			if len(d.partial.Payload)+len(m.Payload) > MaxMessage {
-				return Message{}, ErrTooLarge
+		m, err = d.joinToPartial(m)
+		if err != nil {
+			return Message{}, err
+		}
+
+		if flags&flagMore == 0 {
+			if flags&flagDeflate != 0 {
+				m.Payload, err = inflate(m.Payload)
 			}
-			m.Payload = append(d.partial.Payload, m.Payload...)
-			d.partial = nil
+			return m, err
 		}
-		if flags&flagMore != 0 {
-			if d.partial != nil {
-				return Message{}, errors.New("tunnel peer split two messages at once")
-			}
-			d.partial = &m
-			continue
+		if d.partial != nil {
+			return Message{}, errors.New("tunnel peer split two messages at once")
 		}
-		if flags&flagDeflate != 0 {
-			m.Payload, err = inflate(m.Payload)
-		}
-		return m, err
+		d.partial = &m
 	}
+}
+
+// joinToPartial puts the earlier parts in front of a frame that continues the split message.
+func (d *decoder) joinToPartial(m Message) (Message, error) {
+	continues := d.partial != nil && d.partial.Type == m.Type && d.partial.ID == m.ID
+	if !continues {
+		return m, nil
+	}
+	if len(d.partial.Payload)+len(m.Payload) > MaxMessage {
+		return Message{}, ErrTooLarge
+	}
+	m.Payload = append(d.partial.Payload, m.Payload...)
+	d.partial = nil
+	return m, nil
 }
 
 func (d *decoder) frame() (Message, byte, error) {
@@ -134,9 +147,11 @@ func (d *decoder) frame() (Message, byte, error) {
 }
 
 func inflate(packed []byte) ([]byte, error) {
+	const usualRatio = 8
 	var plain bytes.Buffer
-	plain.Grow(8 * min(len(packed), 1<<20))
-	if _, err := plain.ReadFrom(io.LimitReader(flate.NewReader(bytes.NewReader(packed)), MaxMessage+1)); err != nil {
+	plain.Grow(usualRatio * min(len(packed), 1<<20))
+	unpacker := flate.NewReader(bytes.NewReader(packed))
+	if _, err := plain.ReadFrom(io.LimitReader(unpacker, MaxMessage+1)); err != nil {
 		return nil, fmt.Errorf("decompressing a tunnel message: %w", err)
 	}
 	if plain.Len() > MaxMessage {

@@ -2,10 +2,13 @@ package wire
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"net"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 )
@@ -60,9 +63,79 @@ func TestObservationSurvivesEncoding(t *testing.T) {
 	}
 }
 
+func TestByeKeepsItsCause(t *testing.T) {
+	for _, bye := range []Bye{{Reason: "deleted"}, {Reason: "no route", UpstreamUnreachable: true}} {
+		if got := DecodeBye(bye.Message()); got != bye {
+			t.Errorf("got %+v, want %+v", got, bye)
+		}
+	}
+}
+
+func TestTimeoutComesFromTheQuery(t *testing.T) {
+	for query, want := range map[string]time.Duration{
+		"timeout=10s":    10 * time.Second,
+		"%zz&timeout=1s": time.Second,
+		"timeout=5m":     30 * time.Second,
+		"timeout=-1s":    30 * time.Second,
+		"timeout=soon":   30 * time.Second,
+		"":               30 * time.Second,
+	} {
+		if got := (Request{Query: query}).Timeout(); got != want {
+			t.Errorf("%q gives %s", query, got)
+		}
+	}
+}
+
+func TestReadBodyKeepsToItsLimit(t *testing.T) {
+	for name, test := range map[string]struct {
+		has, stated int64
+		want        error
+	}{
+		"as stated":             {has: 3, stated: 3},
+		"of unknown length":     {has: 3, stated: -1},
+		"cut short":             {has: 3, stated: 4, want: io.ErrUnexpectedEOF},
+		"stated as too large":   {has: 3, stated: MaxBody + 1, want: ErrBodyTooLarge},
+		"turning out too large": {has: MaxBody + 1, stated: -1, want: ErrBodyTooLarge},
+	} {
+		body, err := ReadBody(bytes.NewReader(make([]byte, test.has)), test.stated)
+		if !errors.Is(err, test.want) {
+			t.Errorf("%s: got %v", name, err)
+		}
+		if err == nil && int64(len(body)) != test.has {
+			t.Errorf("%s: got %d bytes", name, len(body))
+		}
+	}
+}
+
+func TestMalformedStreamsAreRefused(t *testing.T) {
+	firstPart := appendFrame(nil, Message{Type: TypeCall, ID: 1}, flagMore)
+	for want, stream := range map[string][]byte{
+		"unknown tunnel message type 99": appendFrame(nil, Message{Type: 99}, 0),
+		"over the size limit":            appendFrame(nil, Message{Type: TypeCall, Payload: make([]byte, 32<<10)}, 0),
+		"split two messages":             appendFrame(firstPart, Message{Type: TypeCall, ID: 2}, flagMore),
+		"decompressing":                  appendFrame(nil, Message{Type: TypeCall, Payload: []byte{0xff}}, flagDeflate),
+	} {
+		d := decoder{from: bytes.NewReader(stream), onFrame: func() {}}
+		if _, err := d.next(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+// A relay image may be older than the whdev that configures it.
+func TestSplitKeepsItsKeysOnTheWire(t *testing.T) {
+	var split Split
+	err := json.Unmarshal([]byte(`{"Converter":{"URL":"https://a"},"Health":2}`), &split)
+	want := Split{ConversionClientConfig: &Upstream{URL: "https://a"}, Health: Broken}
+	if err != nil || !reflect.DeepEqual(split, want) {
+		t.Errorf("got %+v, %v", split, err)
+	}
+}
+
 func FuzzDecoder(f *testing.F) {
 	f.Add(appendFrame(nil, Message{TypeObserved, 1, sample().Encode()}, 0))
-	f.Add(appendFrame(appendFrame(nil, Message{TypeCall, 1, []byte("a")}, flagMore), Message{TypeCall, 1, []byte("b")}, 0))
+	firstPart := appendFrame(nil, Message{TypeCall, 1, []byte("a")}, flagMore)
+	f.Add(appendFrame(firstPart, Message{TypeCall, 1, []byte("b")}, 0))
 	f.Add(appendFrame(nil, Message{TypeAnswer, 1, new(Link).deflate(sample().Response.Encode())}, flagDeflate))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		d := decoder{from: bytes.NewReader(stream), onFrame: func() {}}
@@ -70,10 +143,13 @@ func FuzzDecoder(f *testing.F) {
 			if len(m.Payload) > MaxMessage {
 				t.Fatalf("a message of %d bytes got through", len(m.Payload))
 			}
-			if seen, err := DecodeObservation(m.Payload); err == nil {
-				if again, err := DecodeObservation(seen.Encode()); err != nil || !bytes.Equal(again.Encode(), seen.Encode()) {
-					t.Fatalf("%+v does not survive encoding: %v", seen, err)
-				}
+			seen, err := DecodeObservation(m.Payload)
+			if err != nil {
+				continue
+			}
+			again, err := DecodeObservation(seen.Encode())
+			if err != nil || !bytes.Equal(again.Encode(), seen.Encode()) {
+				t.Fatalf("%+v does not survive encoding: %v", seen, err)
 			}
 		}
 	})

@@ -10,50 +10,67 @@ import (
 	"github.com/whdev/whdev/internal/base/words"
 )
 
-// meantServices returns the Services that a caller may have meant in place of
+// kubebuilder writes this Service in every project, and kustomize rewrites it.
+const (
+	scaffoldService   = "webhook-service"
+	scaffoldNamespace = "system"
+)
+
+// meantServices returns the Services that a webhook may have meant in place of
 // one that does not exist. A like name is not enough, since most operators have
 // a Service named PROJECT-webhook-service: it must belong to the same project.
-func (w *world) meantServices(c *caller) (meant []*corev1.Service) {
-	for i := range w.services {
-		if service := &w.services[i]; isNamedLike(service, c.to.Service) && w.isSameProject(c, service) {
-			meant = append(meant, service)
-		}
-	}
-	return meant
+func (s *snapshot) meantServices(w *examinedWebhook) []corev1.Service {
+	return keep(s.services, func(service corev1.Service) bool {
+		return isNamedLike(&service, w.clientConfig.Service) && s.isSameProject(w, &service)
+	})
 }
 
 func isNamedLike(service *corev1.Service, ref *admissionv1.ServiceReference) bool {
-	_, slip := words.Nearest(ref.Name, []string{service.Name})
-	if meant, found := projectOf(ref.Name), projectOf(service.Name); slip && !strings.HasPrefix(meant, found) {
-		_, slip = words.Nearest(meant, []string{found}) // the words that all names share make any two look near
-	}
 	prefixed := strings.HasSuffix(service.Name, "-"+ref.Name) || strings.HasSuffix(ref.Name, "-"+service.Name)
-	forWebhooks := strings.Contains(service.Name, "webhook") && strings.Contains(ref.Name, "webhook")
-	return service.Name == ref.Name || slip || prefixed || forWebhooks && isScaffold(ref)
+	replacesScaffold := isScaffold(ref) && strings.Contains(service.Name, "webhook")
+	return service.Name == ref.Name || prefixed || replacesScaffold || isTypoFor(ref.Name, service.Name)
+}
+
+func isTypoFor(written, service string) bool {
+	if _, near := words.Nearest(written, []string{service}); !near {
+		return false
+	}
+
+	// The words that all names share make any two look near, so the rest must be near too.
+	writtenProject, project := projectOf(written), projectOf(service)
+	_, near := words.Nearest(writtenProject, []string{project})
+	return near || strings.HasPrefix(writtenProject, project)
 }
 
 func isScaffold(ref *admissionv1.ServiceReference) bool {
-	return ref.Name == "webhook-service" && ref.Namespace == "system"
+	return ref.Name == scaffoldService && ref.Namespace == scaffoldNamespace
 }
 
-func (w *world) isSameProject(c *caller, service *corev1.Service) bool {
+func (s *snapshot) isSameProject(w *examinedWebhook, service *corev1.Service) bool {
 	for _, key := range []string{"app.kubernetes.io/instance", "app.kubernetes.io/name"} {
-		if ours, theirs := c.meta.Labels[key], service.Labels[key]; ours != "" && theirs != "" {
+		ours, theirs := w.meta.Labels[key], service.Labels[key]
+		if ours != "" && theirs != "" {
 			return ours == theirs
 		}
 	}
-	ownName := c.meta.Name
-	if c.crd != nil {
-		ownName, _, _ = strings.Cut(c.crd.Spec.Group, ".") // the rest is a domain, which a company's projects share
+
+	ownName := w.meta.Name
+	if w.crd != nil {
+		// The rest of the group is a domain, which a company's projects share.
+		ownName, _, _ = strings.Cut(w.crd.Spec.Group, ".")
 	}
+	ownWords := "-" + strings.ReplaceAll(ownName, ".", "-") + "-"
 	project := projectOf(service.Name)
-	namedForIt := project != "" && strings.Contains("-"+strings.ReplaceAll(ownName, ".", "-")+"-", "-"+project+"-")
-	return namedForIt || service.Namespace == c.to.Service.Namespace || w.servesOwnGroup(c, service)
+	namedForIt := project != "" && strings.Contains(ownWords, "-"+project+"-")
+	return namedForIt || service.Namespace == w.clientConfig.Service.Namespace || s.servesOwnGroup(w, service)
 }
 
 // projectOf is a Service's name without the words that every operator's has.
 func projectOf(service string) string {
-	generic := []string{"webhook", "webhooks", "service", "svc", "server", "operator", "controller", "manager", "admission", "conversion"}
+	generic := []string{
+		"webhook", "webhooks", "service", "svc", "server", "operator", "controller", "manager", "admission",
+		"conversion",
+	}
 	parts := strings.Split(service, "-")
 	for len(parts) > 0 && slices.Contains(generic, parts[len(parts)-1]) {
 		parts = parts[:len(parts)-1]
@@ -63,24 +80,24 @@ func projectOf(service string) string {
 
 // servesOwnGroup reports whether the Service has an admission webhook for a CRD's own resource,
 // and none for other groups' custom resources, as a policy engine's has.
-func (w *world) servesOwnGroup(c *caller, service *corev1.Service) (serves bool) {
-	if c.crd == nil {
+func (s *snapshot) servesOwnGroup(w *examinedWebhook, service *corev1.Service) bool {
+	if w.crd == nil {
 		return false
 	}
-	_, domain, _ := strings.Cut(c.crd.Spec.Group, ".")
-	for _, other := range w.callers() {
-		to := other.to.Service
-		if other.wh == nil || to == nil || to.Name != service.Name || !sameNamespace(to.Namespace, service.Namespace) {
-			continue
-		}
-		for _, one := range other.wh.Rules {
-			if slices.ContainsFunc(one.APIGroups, func(group string) bool {
-				return group == "*" || strings.Contains(group, ".") && !strings.HasSuffix(group, domain)
-			}) {
-				return false
+
+	var groups []string
+	for _, other := range s.webhooks() {
+		if other.admission != nil && refersTo(other.clientConfig.Service, service) {
+			for _, rule := range other.admission.Rules {
+				groups = append(groups, rule.APIGroups...)
 			}
-			serves = serves || slices.Contains(one.APIGroups, c.crd.Spec.Group)
 		}
 	}
-	return serves
+
+	_, domain, _ := strings.Cut(w.crd.Spec.Group, ".")
+	isForeign := func(group string) bool {
+		inOtherDomain := strings.Contains(group, ".") && !strings.HasSuffix(group, domain)
+		return group == "*" || inOtherDomain
+	}
+	return slices.Contains(groups, w.crd.Spec.Group) && !slices.ContainsFunc(groups, isForeign)
 }

@@ -5,16 +5,19 @@ import (
 	"strings"
 	"testing"
 
-	f "github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/diagnose/findings"
 )
 
 func TestNoPatchLeadsToAnotherProjectsService(t *testing.T) {
-	const crd = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: things.shop.acme.com}, spec: {group: shop.acme.com,
+	const crd = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+  metadata: {name: things.shop.acme.com}, spec: {group: shop.acme.com,
   conversion: {strategy: Webhook, webhook: {clientConfig: {service: {namespace: %s, name: %s}}}}}}`
 	const policyEngine = `
 ---
-{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: policy}, webhooks: [{name: a.b.c,
-  clientConfig: {service: {namespace: policy, name: policy-webhook-service}}, rules: [{apiGroups: [shop.acme.com, cert-manager.io]}]}]}`
+{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: policy},
+  webhooks: [{name: a.b.c,
+  clientConfig: {service: {namespace: policy, name: policy-webhook-service}},
+  rules: [{apiGroups: [shop.acme.com, cert-manager.io]}]}]}`
 	for _, test := range []struct{ named, services, meant string }{
 		{"system/webhook-service", "shop/shop-webhook-service", "shop-webhook-service"},
 		{"system/webhook-service", "mail/mail-webhook-service shop/shop-webhook-service", "shop-webhook-service"},
@@ -30,16 +33,19 @@ func TestNoPatchLeadsToAnotherProjectsService(t *testing.T) {
 		text := fmt.Sprintf(crd, namespace, name) + policyEngine
 		for service := range strings.FieldsSeq(test.services) {
 			namespace, name, _ := strings.Cut(service, "/")
-			text += fmt.Sprintf("\n---\n{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: %s}}", namespace, name)
+			text += fmt.Sprintf("\n---\n{apiVersion: v1, kind: Service, metadata: {namespace: %s, name: %s}}",
+				namespace, name)
 		}
 		var fix string
-		for _, one := range examine(t, text) {
-			if one.Code == f.WrongServiceRef && strings.HasPrefix(one.Subject, "crd/") {
-				fix = one.Fix
+		for _, f := range examine(t, text) {
+			if f.Code == findings.WrongServiceRef && strings.HasPrefix(f.Subject, "crd/") {
+				fix = f.Fix
 			}
 		}
 		patches := strings.Contains(fix, "kubectl patch")
-		if fix == "" || patches != (test.meant != "") || patches && !strings.Contains(fix, `"value":"`+test.meant+`"`) {
+		namesMeant := strings.Contains(fix, `"value":"`+test.meant+`"`)
+		wantPatch := test.meant != ""
+		if fix == "" || patches != wantPatch || namesMeant != wantPatch {
 			t.Errorf("%+v: the fix is %q", test, fix)
 		}
 	}

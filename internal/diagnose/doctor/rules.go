@@ -3,16 +3,12 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/diagnose/findings"
@@ -21,240 +17,256 @@ import (
 	"github.com/whdev/whdev/internal/webhook/match"
 )
 
-type rule = match.Rule
-
-// ruleFindings are about which requests a webhook gets.
-func (w *world) ruleFindings(ctx context.Context, c *caller) (all []findings.Finding) {
-	if c.wh == nil || len(c.configuration.Problems) > 0 {
+// ruleFindings are about which requests an admission webhook gets.
+func (s *snapshot) ruleFindings(ctx context.Context, w *examinedWebhook) []findings.Finding {
+	if w.admission == nil || len(w.configuration.Problems) > 0 {
 		return nil
 	}
-	if c.broken != nil && w.client != nil && !webhook.FailsClosed(c.wh) {
-		all = append(all, findings.New(findings.Warning, findings.IgnoreHidesFailure, "failurePolicy is Ignore, so requests go on without it and nobody sees an error").Try("fix the %s", c.broken.Code))
-	}
-	return slices.Concat(all, w.unserved(c), w.selectorFindings(c), w.conditionFindings(ctx, c), w.controlPlane(ctx, c), w.versionFindings(c), w.ruleAdvice(c))
+	return slices.Concat(
+		s.unservedFindings(w),
+		s.source.selectorFindings(w),
+		s.conditionFindings(ctx, w),
+		s.controlPlaneFindings(ctx, w),
+		s.versionFindings(w),
+		s.mutationAdvice(w),
+		s.subresourceAdvice(w),
+		pathAdvice(w),
+	)
 }
 
-func (w *world) resource(group, name string) kube.Resource {
-	found, _ := w.discovery.Find(func(r kube.Resource) bool { return r.Group == group && r.Name() == name }) // no rule but "*" covers the zero Resource
-	return found
-}
+// unservedFindings are about the resources in rules that no request can have.
+func (s *snapshot) unservedFindings(w *examinedWebhook) (all []findings.Finding) {
+	mayBeCalled := false
+	var mistakes []int // the findings with a near miss, by index
+	for _, rule := range w.admission.Rules {
+		unserved := match.FindUnserved(rule, s.discovery)
+		if len(unserved) < len(rule.Resources) {
+			mayBeCalled = true
+		}
 
-func (w *world) unserved(c *caller) (all []findings.Finding) {
-	reaches := false
-	for _, one := range c.wh.Rules {
-		unserved := match.FindUnserved(one, w.discovery)
-		reaches = reaches || len(unserved) < len(one.Resources)
 		for _, missing := range unserved {
-			f := findings.New(findings.Warning, findings.RuleMatchesNothing, "a rule names %s, which nothing serves", missing.Name)
-			switch given := w.input != nil && len(match.FindUnserved(one, w.discovery.With(w.input.CRDs))) < len(unserved); {
-			case given:
-				all = append(all, w.uninstalled())
+			f := findings.New(findings.Warning, findings.RuleMatchesNothing,
+				"a rule names %s, which nothing serves", missing.Name)
+			awaitsCRDs := len(match.FindUnserved(rule, s.discovery.With(s.pendingCRDs))) < len(unserved)
+			switch {
+			case awaitsCRDs:
+				all = append(all, s.uninstalledCRDs())
 			case missing.Hint != "":
+				mistakes = append(mistakes, len(all))
 				all = append(all, f.Because("%s", missing.Hint).Try("correct the rule"))
-			case w.exactDiscovery:
+			case s.exactDiscovery:
 				all = append(all, f.Try("install its CRD, or correct the rule"))
 			default: // it may be anybody's CRD
-				reaches = true
+				mayBeCalled = true
 			}
 		}
 	}
-	for i := range all {
-		if !reaches && strings.HasPrefix(all[i].Fix, "correct") {
-			all[i].Severity, all[i].Message = findings.Error, all[i].Message+", so the webhook is never called"
+
+	if !mayBeCalled {
+		for _, i := range mistakes {
+			all[i].Severity = findings.Error
+			all[i].Message += ", so the webhook is never called"
 		}
 	}
 	return all
 }
 
-// uninstalled is one finding for all of the input's CRDs that the cluster lacks.
-func (w *world) uninstalled() findings.Finding {
+// uninstalledCRDs is one finding for all of the input's CRDs that the cluster lacks.
+func (s *snapshot) uninstalledCRDs() findings.Finding {
 	var names []string
-	for _, crd := range w.input.CRDs {
-		if w.resource(crd.Spec.Group, crd.Spec.Names.Plural).Resource == "" {
+	for _, crd := range s.pendingCRDs {
+		if s.resource(crd.Spec.Group, crd.Spec.Names.Plural).Resource == "" {
 			names = append(names, crd.Name)
 		}
 	}
-	return findings.New(findings.Warning, findings.RuleMatchesNothing, "its rules name resources or versions that only its own CRDs define, and the cluster lacks %s",
-		cmp.Or(words.List(names), "those versions")).Try("apply the CRDs, or pass --install-crds for the missing ones").About("the input")
+	return findings.New(findings.Warning, findings.RuleMatchesNothing,
+		"its rules name resources or versions that only its own CRDs define, and the cluster lacks %s",
+		cmp.Or(words.List(names), "those versions")).Try("apply the CRDs, or pass --install-crds for the missing ones").
+		About("the input")
 }
 
-func (w *world) selectorFindings(c *caller) []findings.Finding {
-	selects := func(namespace corev1.Namespace) bool {
-		return match.Selects(c.wh.NamespaceSelector, w.namespaceLabels(namespace.Name))
+func (s *snapshot) selectsNamespace(w *examinedWebhook, name string) bool {
+	return match.Selects(w.admission.NamespaceSelector, s.namespaceLabels(name))
+}
+
+// unmatchedSelector finds a namespaceSelector that matches no namespace, and would match no new one.
+func (s *snapshot) unmatchedSelector(w *examinedWebhook) (findings.Finding, bool) {
+	isSelected := func(namespace corev1.Namespace) bool { return s.selectsNamespace(w, namespace.Name) }
+	if len(s.namespaces) == 0 || slices.ContainsFunc(s.namespaces, isSelected) || s.selectsNamespace(w, "any-other") {
+		return findings.Finding{}, false
 	}
-	if len(w.namespaces) == 0 || slices.ContainsFunc(w.namespaces, selects) || match.Selects(c.wh.NamespaceSelector, w.namespaceLabels("any-other")) {
+	return findings.New(findings.Warning, findings.SelectorMismatch,
+		"its namespaceSelector, %s, matches no namespace", metav1.FormatLabelSelector(w.admission.NamespaceSelector)).
+		Try("label the namespaces that it is for; labels on the object need an objectSelector"), true
+}
+
+// conditionFindings tries the matchConditions on a sample of each operation.
+func (s *snapshot) conditionFindings(ctx context.Context, w *examinedWebhook) []findings.Finding {
+	if len(w.admission.MatchConditions) == 0 {
 		return nil
 	}
-	f := findings.New(findings.Warning, findings.SelectorMismatch, "its namespaceSelector, %s, matches no namespace", metav1.FormatLabelSelector(c.wh.NamespaceSelector)).
-		Try("label the namespaces that it is for; labels on the object need an objectSelector")
-	if w.client == nil {
-		f.Severity, f.Message = findings.Advice, f.Message+" in the input"
-	}
-	return []findings.Finding{f}
-}
+	unselective := *w.admission
+	unselective.NamespaceSelector = nil
+	unselective.ObjectSelector = nil
 
-func (w *world) namespaceLabels(name string) map[string]string {
-	labels := map[string]string{corev1.LabelMetadataName: name}
-	if at := slices.IndexFunc(w.namespaces, func(n corev1.Namespace) bool { return n.Name == name }); at >= 0 {
-		maps.Copy(labels, w.namespaces[at].Labels)
-	}
-	return labels
-}
-
-// sample is a request for an object with nothing but a name and labels.
-func (w *world) sample(resource kube.Resource, operation admissionv1.OperationType, namespace string, labels map[string]string) match.Request {
-	object := &unstructured.Unstructured{}
-	object.SetGroupVersionKind(resource.Kind)
-	object.SetName("whdev-doctor")
-	r := match.Request{Resource: resource, Operation: operation, Name: object.GetName(), User: &user.DefaultInfo{Name: "someone", Groups: []string{user.AllAuthenticated}}}
-	if len(labels) > 0 {
-		object.SetLabels(labels)
-	}
-	if resource.Namespaced {
-		object.SetNamespace(namespace)
-		r.Namespace, r.NamespaceLabels = namespace, w.namespaceLabels(namespace)
-	}
-	if operation != admissionv1.Delete {
-		r.Object = object
-	}
-	if operation == admissionv1.Update || operation == admissionv1.Delete {
-		r.OldObject = object
-	}
-	return r
-}
-
-// sampleGap is an error that a real object, which has more than a sample, could also cause.
-var sampleGap = regexp.MustCompile(`no such key: (metadata|labels|annotations|namespace)\b|compilation|null`)
-
-func (w *world) conditionFindings(ctx context.Context, c *caller) []findings.Finding {
-	bare := *c.wh
-	bare.NamespaceSelector, bare.ObjectSelector = nil, nil
 	for _, operation := range []admissionv1.OperationType{admissionv1.Create, admissionv1.Update, admissionv1.Delete} {
-		resource, ok := w.discovery.Find(func(r kube.Resource) bool { return r.Subresource == "" && match.Matches(bare.Rules, r, operation) })
-		if !ok || len(bare.MatchConditions) == 0 {
+		resource, ok := s.discovery.Find(func(r kube.Resource) bool {
+			return r.Subresource == "" && match.Matches(w.admission.Rules, r, operation)
+		})
+		if !ok {
 			continue
 		}
-		decision := w.matcher().Decide(ctx, &bare, w.sample(resource, operation, "default", labelsFor(c.wh.ObjectSelector)))
-		onNull := operation == admissionv1.Delete && strings.Contains(decision.Reason, "'object.") || operation == admissionv1.Create && strings.Contains(decision.Reason, "'oldObject.")
-		if decision.Miss == match.ConditionFailed && (onNull || sampleGap.MatchString(decision.Reason)) {
-			f := findings.New(findings.Error, findings.MatchConditionError, "a matchCondition fails on %s of a %s without labels or annotations", operation, resource.Kind.Kind).
-				Because("%s", decision.Reason).Try("guard optional fields with has(), and object with object != null, since it is null on DELETE")
-			if !webhook.FailsClosed(c.wh) {
-				f.Severity = findings.Warning
-			}
-			return []findings.Finding{f}
+
+		request := s.sample(resource, operation, metav1.NamespaceDefault, labelsFor(w.admission.ObjectSelector))
+		decision := s.matcher().Decide(ctx, &unselective, request)
+		// Other errors may come only from the sample, which lacks fields that every real object has.
+		if decision.Miss != match.ConditionFailed || decision.ConditionError == match.OtherConditionError {
+			continue
 		}
+
+		f := findings.New(findings.Error, findings.MatchConditionError,
+			"a matchCondition fails on %s of a %s without labels or annotations", operation, resource.Kind.Kind).
+			Because("%s", decision.Reason).
+			Try("guard optional fields with has(), and object with object != null, since it is null on DELETE")
+		if !w.failsClosed() {
+			f.Severity = findings.Warning
+		}
+		return one(f)
 	}
 	return nil
 }
 
-// labelsFor are labels that meet a selector.
-func labelsFor(selector *metav1.LabelSelector) map[string]string {
-	labels := map[string]string{}
-	if selector == nil {
-		return labels
-	}
-	maps.Copy(labels, selector.MatchLabels)
-	for _, wish := range selector.MatchExpressions {
-		if wish.Operator == metav1.LabelSelectorOpIn || wish.Operator == metav1.LabelSelectorOpExists {
-			labels[wish.Key] = append(slices.Clone(wish.Values), "whdev")[0]
-		}
-	}
-	return labels
-}
-
-func (w *world) controlPlane(ctx context.Context, c *caller) []findings.Finding {
+func (s *snapshot) controlPlaneFindings(ctx context.Context, w *examinedWebhook) []findings.Finding {
 	var reached []string
-	for _, vital := range []struct {
-		what string
-		match.Request
-	}{
-		{"leader election in kube-system", w.sample(w.resource("coordination.k8s.io", "leases"), admissionv1.Update, "kube-system", nil)},
-		{"new nodes", w.sample(w.resource("", "nodes"), admissionv1.Create, "", nil)},
-		{"new pods in kube-system", w.sample(w.resource("", "pods"), admissionv1.Create, "kube-system", nil)},
-	} {
-		if vital.Resource.Resource != "" && w.matcher().Decide(ctx, c.wh, vital.Request).Called {
-			reached = append(reached, vital.what)
+	try := func(what string, operation admissionv1.OperationType, resource kube.Resource) {
+		served := resource.Resource != ""
+		if served && s.isCalled(ctx, w, s.sample(resource, operation, metav1.NamespaceSystem, nil)) {
+			reached = append(reached, what)
 		}
 	}
+	try("leader election in kube-system", admissionv1.Update, s.resource("coordination.k8s.io", "leases"))
+	try("new nodes", admissionv1.Create, s.resource("", "nodes"))
+	try("new pods in kube-system", admissionv1.Create, s.resource("", "pods"))
 	if len(reached) == 0 {
 		return nil
 	}
+
 	f := findings.New(findings.Warning, findings.InterceptsControlPlane, "it is in the way of %s", words.List(reached)).
-		Because("when it is down or slow, the cluster cannot mend itself").Try("narrow the rules, and leave kube-system out with a namespaceSelector")
-	if !webhook.FailsClosed(c.wh) {
+		Because("when it is down or slow, the cluster cannot mend itself").
+		Try("narrow the rules, and leave kube-system out with a namespaceSelector")
+	if !w.failsClosed() {
 		f.Severity = findings.Advice
 	}
-	return []findings.Finding{f}
+	return one(f)
 }
 
-func (w *world) selfDeadlock(ctx context.Context, c *caller, served *server) []findings.Finding {
-	if len(served.workloads) == 0 || !webhook.FailsClosed(c.wh) {
-		return nil
+// selfDeadlock finds a webhook that must approve the pods behind it.
+func (s *snapshot) selfDeadlock(ctx context.Context, w *examinedWebhook, behind *server) (findings.Finding, bool) {
+	if len(behind.workloads) == 0 || !w.failsClosed() {
+		return findings.Finding{}, false
 	}
-	own := w.sample(w.resource("", "pods"), admissionv1.Create, c.to.Service.Namespace, served.workloads[0].Spec.Template.Labels)
-	if !w.matcher().Decide(ctx, c.wh, own).Called {
-		return nil
+	labels := behind.workloads[0].Spec.Template.Labels
+	ownPod := s.sample(s.resource("", "pods"), admissionv1.Create, w.clientConfig.Service.Namespace, labels)
+	if !s.isCalled(ctx, w, ownPod) {
+		return findings.Finding{}, false
 	}
-	f := findings.New(findings.Warning, findings.SelfDeadlock, "it must approve its own pods, so once none is ready, none can be created").
-		Try("leave the namespace %s out with a namespaceSelector on %s", own.Namespace, corev1.LabelMetadataName)
-	if w.client != nil && c.broken != nil && c.broken.Code == findings.BackendNotReady && served.workloads[0].Kind != "Pod" {
-		// This is why there are no pods.
-		c.found = slices.DeleteFunc(c.found, func(other findings.Finding) bool { return other.Code == findings.BackendNotReady })
-		f.Severity, f.Cause, c.broken = findings.Error, "that has happened: "+c.broken.Message, &f
-	}
-	return []findings.Finding{f}
+	f := findings.New(findings.Warning, findings.SelfDeadlock,
+		"it must approve its own pods, so once none is ready, none can be created").
+		Try("leave the namespace %s out with a namespaceSelector on %s", ownPod.Namespace, corev1.LabelMetadataName)
+	return f, true
 }
 
-func (w *world) versionFindings(c *caller) []findings.Finding {
-	covers := func(wh *webhook.Webhook, r kube.Resource) bool {
-		return slices.ContainsFunc(wh.Rules, func(one rule) bool { return match.Covers(one, r) })
-	}
-	for _, crd := range w.crds {
-		versions := (&kube.Discovery{}).With([]webhook.CRD{crd}).Resources
-		if len(crd.Spec.Versions) < 2 || !slices.ContainsFunc(versions, func(r kube.Resource) bool { return r.Subresource == "" && covers(c.wh, r) }) {
-			continue
-		}
-		for _, other := range versions {
+// versionFindings are about a matchPolicy that does not suit the versions that the rules name.
+func (s *snapshot) versionFindings(w *examinedWebhook) []findings.Finding {
+	policy := *cmp.Or(w.admission.MatchPolicy, new(admissionv1.Equivalent))
+	for _, crd := range s.crds {
+		for _, other := range unnamedVersions(crd, w.admission.Rules) {
+			hasOwnWebhook := slices.ContainsFunc(w.configuration.Webhooks, func(sibling webhook.Webhook) bool {
+				return match.AnyCovers(sibling.Rules, other)
+			})
 			switch {
-			case other.Subresource != "" || covers(c.wh, other):
-			case slices.ContainsFunc(c.configuration.Webhooks, func(sibling webhook.Webhook) bool { return covers(&sibling, other) }):
-				if c.wh.MatchPolicy == nil || *c.wh.MatchPolicy == admissionv1.Equivalent {
-					return []findings.Finding{findings.New(findings.Advice, findings.MatchPolicyWrongVersion, "each version of %s has a webhook, and under Equivalent every request meets them all", crd.Name).
-						Try("set matchPolicy: Exact, or keep one webhook")}
-				}
-			case c.wh.MatchPolicy != nil && *c.wh.MatchPolicy == admissionv1.Exact:
-				return []findings.Finding{findings.New(findings.Warning, findings.MatchPolicyWrongVersion, "matchPolicy is Exact, so requests for %s at %s get past it", crd.Name, other.Version).
-					Try("list that version, or set matchPolicy: Equivalent")}
+			case hasOwnWebhook && policy == admissionv1.Equivalent:
+				return one(findings.New(findings.Advice, findings.MatchPolicyWrongVersion,
+					"each version of %s has a webhook, and under Equivalent every request meets them all", crd.Name).
+					Try("set matchPolicy: Exact, or keep one webhook"))
+			case !hasOwnWebhook && policy == admissionv1.Exact:
+				return one(findings.New(findings.Warning, findings.MatchPolicyWrongVersion,
+					"matchPolicy is Exact, so requests for %s at %s get past it", crd.Name, other.Version).
+					Try("list that version, or set matchPolicy: Equivalent"))
 			}
 		}
 	}
 	return nil
+}
+
+// unnamedVersions are the served versions of a CRD that the rules leave out, if they name any.
+func unnamedVersions(crd webhook.CRD, rules []match.Rule) []kube.Resource {
+	resources := new(kube.Discovery).With([]webhook.CRD{crd}).Resources
+	versions := keep(resources, func(r kube.Resource) bool { return r.Subresource == "" })
+	unnamed := keep(versions, func(r kube.Resource) bool { return !match.AnyCovers(rules, r) })
+	if len(unnamed) == len(versions) {
+		return nil
+	}
+	return unnamed
+}
+
+func (s *snapshot) mutationAdvice(w *examinedWebhook) (all []findings.Finding) {
+	if !w.configuration.Mutating() {
+		return nil
+	}
+
+	matchesDelete := func(rule match.Rule) bool {
+		return slices.Contains(rule.Operations, admissionv1.Delete) ||
+			slices.Contains(rule.Operations, admissionv1.OperationAll)
+	}
+	if slices.ContainsFunc(w.admission.Rules, matchesDelete) {
+		all = append(all, findings.New(findings.Advice, findings.NilObjectOnDelete,
+			"it mutates on DELETE, where the object is null and a patch is refused").
+			Try("leave DELETE out, or read oldObject and return no patch"))
+	}
+	if match.Matches(w.admission.Rules, s.resource("", "pods"), admissionv1.Update) {
+		all = append(all, findings.New(findings.Advice, findings.ImmutableOnUpdate,
+			"it mutates pods on UPDATE, when most of a pod's spec may not change").
+			Try("match CREATE only, or change only metadata on UPDATE"))
+	}
+	return all
+}
+
+// subresourceAdvice names the subresources through which a change gets past a validating webhook.
+func (s *snapshot) subresourceAdvice(w *examinedWebhook) (all []findings.Finding) {
+	if w.configuration.Mutating() {
+		return nil
+	}
+
+	check := func(group, resource, subresource string) {
+		checksUpdatesOf := func(name string) bool {
+			return match.Matches(w.admission.Rules, s.resource(group, name), admissionv1.Update)
+		}
+		if checksUpdatesOf(resource) && !checksUpdatesOf(resource+"/"+subresource) {
+			all = append(all, findings.New(findings.Advice, findings.SubresourceNotMatched,
+				"it checks %s and not %[1]s/%s, which gets past it", resource, subresource).
+				Try("add that subresource if it matters"))
+		}
+	}
+	check("apps", "deployments", "scale")
+	check("", "pods", "ephemeralcontainers")
+	return all
 }
 
 // coreKindPath is controller-runtime's path for a core kind, with a dash missing.
 var coreKindPath = regexp.MustCompile(`^/(mutate|validate)(?:-core)?-v1-([a-z]+)$`)
 
-func (w *world) ruleAdvice(c *caller) (all []findings.Finding) {
-	rules, pods := c.wh.Rules, w.resource("", "pods")
-	advise := func(code findings.Code, claim, fix string) {
-		all = append(all, findings.New(findings.Advice, code, "%s", claim).Try("%s", fix))
+func pathAdvice(w *examinedWebhook) []findings.Finding {
+	path := webhook.Path(w.clientConfig)
+	parts := coreKindPath.FindStringSubmatch(path)
+	rules := w.admission.Rules
+	forCoreGroup := len(rules) > 0 && slices.Equal(rules[0].APIGroups, []string{""})
+	if parts == nil || !forCoreGroup {
+		return nil
 	}
-	if c.configuration.Mutating() && slices.ContainsFunc(rules, func(one rule) bool {
-		return slices.Contains(one.Operations, admissionv1.Delete) || slices.Contains(one.Operations, admissionv1.OperationAll)
-	}) {
-		advise(findings.NilObjectOnDelete, "it mutates on DELETE, where the object is null and a patch is refused", "leave DELETE out, or read oldObject and return no patch")
-	}
-	if c.configuration.Mutating() && match.Matches(rules, pods, admissionv1.Update) {
-		advise(findings.ImmutableOnUpdate, "it mutates pods on UPDATE, when most of a pod's spec may not change", "match CREATE only, or change only metadata on UPDATE")
-	}
-	for _, pair := range [][3]string{{"apps", "deployments", "deployments/scale"}, {"", "pods", "pods/ephemeralcontainers"}} {
-		if !c.configuration.Mutating() && match.Matches(rules, w.resource(pair[0], pair[1]), admissionv1.Update) && !match.Matches(rules, w.resource(pair[0], pair[2]), admissionv1.Update) {
-			advise(findings.SubresourceNotMatched, "it checks "+pair[1]+" and not "+pair[2]+", which gets past it", "add that subresource if it matters")
-		}
-	}
-	if parts := coreKindPath.FindStringSubmatch(webhook.Path(c.to)); parts != nil && len(rules) > 0 && slices.Equal(rules[0].APIGroups, []string{""}) {
-		advise(findings.WrongPath404, "its path is "+parts[0]+", and controller-runtime's builder serves /"+parts[1]+"--v1-"+parts[2], "use that path, unless you register this one yourself")
-	}
-	return all
+
+	verb, kind := parts[1], parts[2]
+	return one(findings.New(findings.Advice, findings.WrongPath404,
+		"its path is %s, and controller-runtime's builder serves /%s--v1-%s", path, verb, kind).
+		Try("use that path, unless you register this one yourself"))
 }

@@ -17,7 +17,8 @@ import (
 
 // ReadText reads a text file's content as UTF-8, whatever its byte order mark.
 func ReadText(from io.Reader) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(from, unicode.BOMOverride(transform.Nop)), MaxFile+1))
+	decoded := transform.NewReader(from, unicode.BOMOverride(transform.Nop))
+	text, err := io.ReadAll(io.LimitReader(decoded, MaxFile+1))
 	if len(text) > MaxFile {
 		return nil, errTooLarge
 	}
@@ -31,16 +32,20 @@ func Documents(text []byte) ([]json.RawMessage, error) { return documentsIn(text
 // documentsIn adds what the text's aliases copy to copies, which the files of
 // one input share: many small files could otherwise each use up the limits.
 func documentsIn(text []byte, copies *size) ([]json.RawMessage, error) {
-	var documents []json.RawMessage
 	written := measure(text)
 	if written.exceedsLimits() {
 		return nil, errTooManyValues
 	}
 	measured := written.plus(*copies)
 	defer func() { *copies = measured.minus(written) }()
-	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n")) // as YAML has it
+
+	// YAML takes all three line endings, and the splitter only one.
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	reader := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
-	for n := 1; ; n++ {
+
+	var documents []json.RawMessage
+	for number := 1; ; number++ {
 		chunk, err := reader.Read()
 		if errors.Is(err, io.EOF) {
 			return documents, nil
@@ -48,55 +53,73 @@ func documentsIn(text []byte, copies *size) ([]json.RawMessage, error) {
 		if err != nil {
 			return nil, withoutValues(err, text)
 		}
-		if values, ok := jsonStream(chunk); ok {
-			if documents = append(documents, values...); len(documents) > maxValues {
+
+		if values, isJSON := jsonStream(chunk); isJSON {
+			documents = append(documents, values...)
+			if len(documents) > maxValues {
 				return nil, errTooManyValues
 			}
 			continue
 		}
+
 		document, err := fromYAML(chunk, &measured)
-		switch {
-		case errors.Is(err, errTooManyCopies):
-			return nil, err
-		case err != nil && helmAction.Match(chunk):
-			return nil, errTemplate
-		case err != nil && n > 1:
-			return nil, fmt.Errorf("document %d, counting its lines from the ---: %w", n, err)
-		case err != nil:
-			return nil, err
-		case string(document) != "null":
+		if err != nil {
+			return nil, explainDocument(err, chunk, number)
+		}
+		if string(document) != "null" {
 			documents = append(documents, document)
 		}
 	}
+}
+
+func explainDocument(err error, chunk []byte, number int) error {
+	switch {
+	case errors.Is(err, errTooManyCopies):
+		return err
+	case helmAction.Match(chunk):
+		return errTemplate
+	case number > 1:
+		return fmt.Errorf("document %d, counting its lines from the ---: %w", number, err)
+	}
+	return err
 }
 
 var (
 	helmAction   = regexp.MustCompile(`\{\{-? *[.$a-z/]`)
 	duplicateKey = regexp.MustCompile(`line \d+: key "[^"/]*" already set`)
 	secretKind   = regexp.MustCompile(`\bSecret\b|stringData|secretGenerator`)
-	// Charts repeat harmless keys in other objects, and Helm lets them.
-	keysMatter = regexp.MustCompile(`(?m)^kind: *["']?(\w*WebhookConfiguration|AdmissionReview)|^(filename|mutate|validate|to):`)
+	// keysMatter finds a configuration, a review or whdev.yaml. Charts repeat
+	// harmless keys in other objects, and Helm lets them.
+	keysMatter = regexp.MustCompile(`(?m)^kind: *["']?(\w*WebhookConfiguration|AdmissionReview)|` +
+		`^(filename|mutate|validate|to):`)
 
-	errTemplate = errors.New("it is a template that has not been rendered; pipe the output of `helm template CHART` to this same command, with -f -")
+	errTemplate = errors.New("it is a template that has not been rendered; " +
+		"pipe the output of `helm template CHART` to this same command, with -f -")
 )
 
-// syntaxError is the form of those of the parser's errors that quote nothing.
-var syntaxError = regexp.MustCompile(`^yaml: (line \d+: )?(did not find|found|could not find|mapping \w+ are not|block sequence entries|control characters)[a-zA-Z <>':,\-\]\}%]*$`)
+// syntaxError matches the parser's errors that quote none of the input.
+var syntaxError = regexp.MustCompile(`^yaml: (line \d+: )?` +
+	`(did not find|found|could not find|mapping \w+ are not|block sequence entries|control characters)` +
+	`[a-zA-Z <>':,\-\]\}%]*$`)
 
 // withoutValues withholds a parser's error that could quote a Secret in text.
 func withoutValues(err error, text []byte) error {
 	if !secretKind.Match(text) || syntaxError.MatchString(err.Error()) {
 		return err
 	}
-	return errors.New("it is not valid YAML, and the parser's words are not shown for a Secret; put quotes around values that start with *, &, !, [ or {")
+	return errors.New("it is not valid YAML, and the parser's words are not shown for a Secret; " +
+		"put quotes around values that start with *, &, !, [ or {")
 }
 
 func fromYAML(chunk []byte, measured *size) ([]byte, error) {
-	if err := measured.addAliases(chunk); errors.Is(err, errTooManyCopies) {
+	err := measured.addAliases(chunk)
+	if errors.Is(err, errTooManyCopies) {
 		return nil, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, explainSyntax(err, chunk)
 	}
+
 	document, err := yaml.YAMLToJSONStrict(chunk)
 	if err == nil {
 		return document, nil
@@ -104,29 +127,39 @@ func fromYAML(chunk []byte, measured *size) ([]byte, error) {
 	if repeated := duplicateKey.FindString(err.Error()); repeated != "" && keysMatter.Match(chunk) {
 		return nil, fmt.Errorf("%s; remove one, or put --- between two objects", repeated)
 	}
-	if document, err = yaml.YAMLToJSON(chunk); err == nil {
-		return document, nil
+
+	document, err = yaml.YAMLToJSON(chunk)
+	if err != nil {
+		return nil, explainSyntax(err, chunk)
 	}
-	return nil, explainSyntax(err, chunk)
+	return document, nil
 }
 
 // explainSyntax points to what pasting leaves behind, which the parser's own words do not.
 func explainSyntax(err error, chunk []byte) error {
 	err = withoutValues(err, chunk)
-	for _, stray := range [][2]string{{"\n```", "a Markdown fence"}, {"\n\t", "a tab as indentation"}, {"\u00a0", "a non-breaking space"}} {
-		if at := bytes.Index(append([]byte("\n"), chunk...), []byte(stray[0])); at >= 0 {
-			return fmt.Errorf("%w; line %d has %s", err, bytes.Count(chunk[:min(at, len(chunk))], []byte("\n"))+1, stray[1])
+	text := append([]byte("\n"), chunk...) // so that the first line starts as the others do
+	for _, stray := range []struct{ mark, name string }{
+		{"\n```", "a Markdown fence"},
+		{"\n\t", "a tab as indentation"},
+		{"\u00a0", "a non-breaking space"},
+	} {
+		if at := bytes.Index(text, []byte(stray.mark)); at >= 0 {
+			line := bytes.Count(text[:at+1], []byte("\n"))
+			return fmt.Errorf("%w; line %d has %s", err, line, stray.name)
 		}
 	}
 	return err
 }
 
-// jsonStream stops once it is past maxValues.
+// jsonStream reads JSON values that follow one another. It stops once it is past maxValues.
 func jsonStream(chunk []byte) (values []json.RawMessage, ok bool) {
 	if !kubeyaml.IsJSONBuffer(chunk) && !bytes.HasPrefix(bytes.TrimSpace(chunk), []byte("[")) {
 		return nil, false
 	}
-	for decoder := json.NewDecoder(bytes.NewReader(chunk)); len(values) <= maxValues; {
+
+	decoder := json.NewDecoder(bytes.NewReader(chunk))
+	for len(values) <= maxValues {
 		var value json.RawMessage
 		if err := decoder.Decode(&value); err != nil {
 			return values, errors.Is(err, io.EOF)

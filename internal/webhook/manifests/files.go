@@ -49,19 +49,24 @@ func ReadFile(path string) ([]byte, error) {
 // FilesIn lists the YAML and JSON files in a directory and below it, in order. It passes over pipes and devices.
 func FilesIn(dir string) ([]string, error) {
 	var files []string
+	// The separator makes the walk follow a link to a directory.
 	err := filepath.WalkDir(dir+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		name := entry.Name()
-		skip := filepath.Clean(path) != filepath.Clean(dir) && (strings.HasPrefix(name, ".") || name == "node_modules" || name == "vendor")
-		switch {
-		case entry.IsDir() && skip:
+
+		isRoot := filepath.Clean(path) == filepath.Clean(dir)
+		ignored := !isRoot && isIgnoredName(entry.Name())
+		if entry.IsDir() && ignored {
 			return filepath.SkipDir
-		case !entry.IsDir() && !skip && IsManifestName(name) && !errors.Is(checkFile(path), errNotAFile):
-			if files = append(files, path); len(files) > maxFiles {
-				return fmt.Errorf("%s holds more than %d manifests; name a directory further down", dir, maxFiles)
-			}
+		}
+		if entry.IsDir() || ignored || !IsManifestName(entry.Name()) || errors.Is(checkFile(path), errNotAFile) {
+			return nil
+		}
+
+		files = append(files, path)
+		if len(files) > maxFiles {
+			return fmt.Errorf("%s holds more than %d manifests; name a directory further down", dir, maxFiles)
 		}
 		return nil
 	})
@@ -69,6 +74,10 @@ func FilesIn(dir string) ([]string, error) {
 		return nil, err
 	}
 	return files, nil
+}
+
+func isIgnoredName(name string) bool {
+	return strings.HasPrefix(name, ".") || name == "node_modules" || name == "vendor"
 }
 
 // IsManifestName reports whether a directory's file of that name is read.

@@ -23,8 +23,9 @@ var ErrNoProject = errors.New("no webhooks are named and this is not a kubebuild
 // FindProject returns the kustomization of the kubebuilder or operator-sdk
 // project that the working directory is in.
 func FindProject() (string, error) {
+	const maxLevelsUp = 8
 	dir := "."
-	for range 8 {
+	for range maxLevelsUp {
 		if found := filepath.Join(dir, "config", "default"); hasKustomization(found) {
 			return found, nil
 		}
@@ -41,7 +42,9 @@ func isKustomization(name string) bool {
 }
 
 func hasKustomization(dir string) bool {
-	return slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), func(name string) bool { return exists(dir, name) })
+	return slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), func(name string) bool {
+		return exists(dir, name)
+	})
 }
 
 // recordingFS notes the files that kustomize reads, and holds them to the same
@@ -100,35 +103,47 @@ func refuseRemoteBases(text []byte) error {
 	if err := kustomization.Unmarshal(text); err != nil {
 		return nil //nolint:nilerr // it is none, or kustomize reports it
 	}
-	bases := kustomization.Bases //nolint:staticcheck // kustomize still follows them
-	for _, entry := range slices.Concat(kustomization.Resources, bases, kustomization.Components, kustomization.Generators, kustomization.Transformers, kustomization.Validators) {
-		if repository.MatchString(entry) {
-			return fmt.Errorf("kustomize could run git to get %q, and only whdev up runs programs for a project; "+
-				"if you trust it, pipe the output of `kubectl kustomize FOLDER` to this same command, with -f -", entry)
-		}
+
+	entries := slices.Concat(
+		kustomization.Resources,
+		kustomization.Bases, //nolint:staticcheck // kustomize still follows them
+		kustomization.Components,
+		kustomization.Generators,
+		kustomization.Transformers,
+		kustomization.Validators,
+	)
+	if at := slices.IndexFunc(entries, repository.MatchString); at >= 0 {
+		return fmt.Errorf("kustomize could run git to get %q, and only whdev up runs programs for a project; "+
+			"if you trust it, pipe the output of `kubectl kustomize DIR` to this same command, with -f -", entries[at])
 	}
 	return nil
 }
 
 func (in *Input) addKustomization(dir string, remoteBases bool) error {
-	return in.addText(dir, func() ([]byte, error) {
-		files := &recordingFS{FileSystem: filesys.MakeFsOnDisk(), in: in, remoteBases: remoteBases}
-		resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(files, dir)
-		if err == nil {
-			return resources.AsYaml()
-		}
-		if files.refused != nil {
-			return nil, files.refused
-		}
-		if missing := missingFile.FindStringSubmatch(err.Error()); missing != nil {
-			in.Files = append(in.Files, missing[1])
-			return nil, fmt.Errorf("the kustomization needs %s, which does not exist%s", missing[1], makeManifestsHint(missing[1]))
-		}
-		if files.sawSecret {
-			return nil, fmt.Errorf("kustomize fails, and its words could quote a Secret; to read them, run: kubectl kustomize %s", shellquote.Join(dir))
-		}
-		return nil, fmt.Errorf("kustomize: %w", err)
-	})
+	return in.addText(dir, func() ([]byte, error) { return in.render(dir, remoteBases) })
+}
+
+func (in *Input) render(dir string, remoteBases bool) ([]byte, error) {
+	files := &recordingFS{FileSystem: filesys.MakeFsOnDisk(), in: in, remoteBases: remoteBases}
+	resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(files, dir)
+	if err == nil {
+		return resources.AsYaml()
+	}
+
+	if files.refused != nil {
+		return nil, files.refused
+	}
+	if parts := missingFile.FindStringSubmatch(err.Error()); parts != nil {
+		missing := parts[1]
+		in.Files = append(in.Files, missing)
+		return nil, fmt.Errorf("the kustomization needs %s, which does not exist%s",
+			missing, makeManifestsHint(missing))
+	}
+	if files.sawSecret {
+		return nil, fmt.Errorf("kustomize fails, and its words could quote a Secret; to read them, run: "+
+			"kubectl kustomize %s", shellquote.Join(dir))
+	}
+	return nil, fmt.Errorf("kustomize: %w", err)
 }
 
 var generatedFile = regexp.MustCompile(`(^|/)(webhook/manifests\.yaml|crd/bases(/.*)?|rbac/role\.yaml)$`)

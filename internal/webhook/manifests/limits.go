@@ -21,15 +21,20 @@ const (
 var (
 	errTooLarge      = fmt.Errorf("it is over the limit of %d MiB", MaxFile>>20)
 	errTooManyValues = fmt.Errorf("it is over the limit of %d values; split it into several files", maxValues)
-	errTooManyCopies = fmt.Errorf("with the YAML aliases written out, the input is over the limit of %d MiB or %d values", MaxFile>>20, maxValues)
+	errTooManyCopies = fmt.Errorf("with the YAML aliases written out, "+
+		"the input is over the limit of %d MiB or %d values", MaxFile>>20, maxValues)
 )
 
 // size is what a text takes once it is parsed.
 type size struct{ bytes, values int }
 
-func (s size) plus(more size) size { return size{s.bytes + more.bytes, s.values + more.values} }
+func (s size) plus(more size) size {
+	return size{bytes: s.bytes + more.bytes, values: s.values + more.values}
+}
 
-func (s size) minus(less size) size { return size{s.bytes - less.bytes, s.values - less.values} }
+func (s size) minus(less size) size {
+	return size{bytes: s.bytes - less.bytes, values: s.values - less.values}
+}
 
 func (s size) exceedsLimits() bool { return s.bytes > MaxFile || s.values > maxValues }
 
@@ -49,19 +54,26 @@ func measure(text []byte) size {
 	return measured
 }
 
-var anchorMark, aliasMark = regexp.MustCompile(`&[\w-]`), regexp.MustCompile(`\*[\w-]`)
+var (
+	anchorMark = regexp.MustCompile(`&[\w-]`)
+	aliasMark  = regexp.MustCompile(`\*[\w-]`)
+)
 
 // addAliases counts what the aliases in text add, without making the copies.
 func (s *size) addAliases(text []byte) error {
 	if !anchorMark.Match(text) || !aliasMark.Match(text) {
 		return nil
 	}
+
 	counter := aliasCounter{anchors: map[*yaml.Node]size{}, total: s}
-	for documents := yaml.NewDecoder(bytes.NewReader(text)); !s.exceedsLimits(); {
+	documents := yaml.NewDecoder(bytes.NewReader(text))
+	for !s.exceedsLimits() {
 		var root yaml.Node
-		if err := documents.Decode(&root); errors.Is(err, io.EOF) {
+		err := documents.Decode(&root)
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		counter.expand(&root)
@@ -84,7 +96,7 @@ func (c *aliasCounter) expand(node *yaml.Node) size {
 		*c.total = c.total.plus(c.anchors[node.Alias])
 		return c.anchors[node.Alias]
 	}
-	whole := size{len(node.Value), 1}
+	whole := size{bytes: len(node.Value), values: 1}
 	for _, child := range node.Content {
 		whole = whole.plus(c.expand(child))
 	}

@@ -48,7 +48,8 @@ func TestHugeInputsAreRefusedBeforeTheyGrow(t *testing.T) {
 		for _, path := range []string{"input.yaml", "."} {
 			var err error
 			allocated := allocatedBy(func() { _, err = NewReader(nil).Read([]string{path}) })
-			if err == nil || !strings.Contains(err.Error(), "over the limit") || !strings.Contains(err.Error(), "input.yaml") || allocated > 2*MaxFile {
+			if err == nil || !strings.Contains(err.Error(), "over the limit") ||
+				!strings.Contains(err.Error(), "input.yaml") || allocated > 2*MaxFile {
 				t.Errorf("%s in %s: %d MiB, and %.200v", name, path, allocated>>20, err)
 			}
 		}
@@ -117,7 +118,8 @@ func TestAShellsPipeIsRead(t *testing.T) {
 	_, err = into.WriteString(clean)
 	must(t, err)
 	must(t, into.Close())
-	if in, err := NewReader(nil).Read([]string{fmt.Sprint("/dev/fd/", from.Fd())}); err != nil || len(in.Configurations) != 1 {
+	if in, err := NewReader(nil).Read([]string{fmt.Sprint("/dev/fd/", from.Fd())}); err != nil ||
+		len(in.Configurations) != 1 {
 		t.Error(err)
 	}
 	must(t, from.Close())
@@ -126,14 +128,18 @@ func TestAShellsPipeIsRead(t *testing.T) {
 func TestReadingRunsNoGit(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("PATH", t.TempDir())
-	for _, line := range []string{"resources: ['file:///repo//a']", "Components: ['git@localhost:a/b']", "bases: ['git::ssh://localhost/a/b']"} {
+	for _, line := range []string{
+		"resources: ['file:///repo//a']", "Components: ['git@localhost:a/b']", "bases: ['git::ssh://localhost/a/b']",
+	} {
 		must(t, os.WriteFile("kustomization.yaml", []byte(line), 0o600))
-		if _, err := NewReader(nil).Read([]string{"."}); err == nil || !strings.Contains(err.Error(), "kubectl kustomize") {
+		if _, err := NewReader(nil).Read([]string{"."}); err == nil ||
+			!strings.Contains(err.Error(), "kubectl kustomize") {
 			t.Errorf("%s: got %v", line, err)
 		}
 		must(t, os.Rename("kustomization.yaml", "linked"))
 		must(t, os.Symlink("linked", "kustomization.yaml"))
-		if _, err := NewReader(nil).Read([]string{"."}); err == nil || !strings.Contains(err.Error(), "kubectl kustomize") {
+		if _, err := NewReader(nil).Read([]string{"."}); err == nil ||
+			!strings.Contains(err.Error(), "kubectl kustomize") {
 			t.Errorf("%s, behind a link: got %v", line, err)
 		}
 		must(t, os.Remove("kustomization.yaml"))
@@ -144,14 +150,16 @@ func TestErrorsQuoteNoSecret(t *testing.T) {
 	t.Chdir(t.TempDir())
 	const value, head = "swordfish", "kind: Secret\nstringData:\n"
 	for _, text := range []string{
-		head + "  a: *" + value, head + "  a: !!int " + value, head + "  a: {{" + value + ": 1}}", head + "  ? [" + value + "]\n  : b",
+		head + "  a: *" + value, head + "  a: !!int " + value, head + "  a: {{" + value + ": 1}}",
+		head + "  ? [" + value + "]\n  : b",
 		head + "  a: b\n--- " + value, head + "  a: &" + value + " [*" + value + "]", head + "  a: {~: " + value + "}",
 	} {
 		if _, err := Documents([]byte(text)); err == nil || strings.Contains(err.Error(), value) {
 			t.Errorf("%q gives %v", text, err)
 		}
 	}
-	if _, err := Documents([]byte(head + "  a: b: " + value)); err == nil || !strings.Contains(err.Error(), "line 3: mapping values") {
+	if _, err := Documents([]byte(head + "  a: b: " +
+		value)); err == nil || !strings.Contains(err.Error(), "line 3: mapping values") {
 		t.Errorf("a syntax error loses its line: %v", err)
 	}
 	must(t, os.WriteFile("kustomization.yaml", []byte("secretGenerator: [{name: a, literals: ["+value+"]}]"), 0o600))

@@ -29,6 +29,14 @@ type Object struct {
 
 func (o Object) String() string { return strings.TrimSpace(o.Kind + " " + o.Name) }
 
+// WithTypeMeta is the document with the apiVersion and kind that it may have from its List.
+func (o Object) WithTypeMeta() json.RawMessage {
+	doc := jsondoc.Get[jsondoc.Object](jsondoc.Parse(o.JSON))
+	doc["apiVersion"] = o.APIVersion
+	doc["kind"] = o.Kind
+	return jsondoc.Encode(doc)
+}
+
 // ObjectsOf decodes the input's other objects of one kind. Those that do not
 // decode are left out: they are no part of what whdev was asked to read.
 func ObjectsOf[T any](in *Input, kind string) []T {
@@ -63,34 +71,56 @@ func flatten(into []Object, source string, documents []json.RawMessage, inherite
 			Metadata struct{ Name, Namespace string }
 			Items    []json.RawMessage
 		}
-		if document[0] == '[' {
+		isArray := document[0] == '['
+		if isArray {
 			_ = json.Unmarshal(document, &head.Items) // it is a valid array
 		} else {
 			_ = json.Unmarshal(document, &head) // fields of another type stay empty
 		}
-		if itemKind, isList := strings.CutSuffix(head.Kind, "List"); (isList || document[0] == '[') && head.Items != nil && depth < maxDepth {
-			into = flatten(into, source, head.Items, metav1.TypeMeta{APIVersion: head.APIVersion, Kind: itemKind}, depth+1)
-		} else if document[0] == '{' {
-			into = append(into, Object{cmp.Or(head.TypeMeta, inherited), head.Metadata.Name, head.Metadata.Namespace, source, document})
+
+		itemKind, isListKind := strings.CutSuffix(head.Kind, "List")
+		isList := isListKind || isArray
+		switch {
+		case isList && head.Items != nil && depth < maxDepth:
+			itemType := metav1.TypeMeta{APIVersion: head.APIVersion, Kind: itemKind}
+			into = flatten(into, source, head.Items, itemType, depth+1)
+		case document[0] == '{':
+			into = append(into, Object{
+				TypeMeta:  cmp.Or(head.TypeMeta, inherited),
+				Name:      head.Metadata.Name,
+				Namespace: head.Metadata.Namespace,
+				Source:    source,
+				JSON:      document,
+			})
 		}
 	}
 	return into
 }
 
 func (in *Input) add(object Object) error {
-	kinds := []string{webhook.MutatingKind, webhook.ValidatingKind}
-	switch _, nearMiss := words.Nearest(object.Kind, kinds); {
-	case object.Kind == webhook.MutatingKind || object.Kind == webhook.ValidatingKind:
+	switch object.Kind {
+	case webhook.MutatingKind, webhook.ValidatingKind:
 		return in.addConfiguration(object)
-	case object.Kind == "CustomResourceDefinition":
+	case "CustomResourceDefinition":
 		return in.addCRD(object)
-	case object.Kind == "ClusterServiceVersion":
+	case "ClusterServiceVersion":
 		return in.addCSV(object)
-	case strings.HasPrefix(object.APIVersion, admissionv1.GroupName+"/") && (nearMiss || !strings.Contains(object.Kind, "Policy")):
+	}
+
+	if isMisspeltConfiguration(object) {
 		return fmt.Errorf("kind must be %s or %s, not %q", webhook.MutatingKind, webhook.ValidatingKind, object.Kind)
 	}
 	in.Objects = append(in.Objects, object)
 	return nil
+}
+
+// isMisspeltConfiguration is true of any other kind in the configurations' API group, but for admission policies.
+func isMisspeltConfiguration(object Object) bool {
+	if !strings.HasPrefix(object.APIVersion, admissionv1.GroupName+"/") {
+		return false
+	}
+	_, isTypo := words.Nearest(object.Kind, webhook.Kinds())
+	return isTypo || !strings.Contains(object.Kind, "Policy")
 }
 
 // keepPlaceholder lets a caBundle such as ${CA} decode, as that very text.
@@ -104,8 +134,8 @@ func keepPlaceholder(clientConfig jsondoc.Object) {
 
 func (in *Input) addConfiguration(object Object) error {
 	doc := jsondoc.Parse(object.JSON)
-	for _, wh := range jsondoc.Get[jsondoc.List](doc, "webhooks") {
-		keepPlaceholder(jsondoc.Get[jsondoc.Object](wh, "clientConfig"))
+	for _, hook := range jsondoc.Get[jsondoc.List](doc, "webhooks") {
+		keepPlaceholder(jsondoc.Get[jsondoc.Object](hook, "clientConfig"))
 	}
 	plain := jsondoc.Encode(doc)
 	c := webhook.Configuration{TypeMeta: object.TypeMeta, Source: object.Source}
@@ -127,8 +157,8 @@ func (in *Input) addConfiguration(object Object) error {
 // withoutConditions returns the webhooks without the free text of their CEL.
 func withoutConditions(configuration jsondoc.Value) jsondoc.List {
 	webhooks := jsondoc.Get[jsondoc.List](configuration, "webhooks")
-	for _, wh := range webhooks {
-		jsondoc.Delete(wh, "matchConditions")
+	for _, hook := range webhooks {
+		jsondoc.Delete(hook, "matchConditions")
 	}
 	return webhooks
 }
@@ -151,46 +181,4 @@ func (in *Input) addCRD(object Object) error {
 		in.CRDs = append(in.CRDs, crd)
 	}
 	return nil
-}
-
-func plainTypeError(err error) error {
-	var wrong *json.UnmarshalTypeError
-	if errors.As(err, &wrong) {
-		want := map[reflect.Kind]string{reflect.Slice: "a list", reflect.Struct: "a mapping", reflect.Map: "a mapping", reflect.String: "a string (quote it)"}
-		return fmt.Errorf("%s must be %s, not this %s", wrong.Field, cmp.Or(want[wrong.Type.Kind()], "a number"), wrong.Value)
-	}
-	return err
-}
-
-// UnknownKey words a strict decoder's complaint, with the key that was meant.
-func UnknownKey(problem error, known []string) string {
-	var field kubejson.FieldError
-	if !errors.As(problem, &field) || !strings.HasPrefix(problem.Error(), "unknown") {
-		return problem.Error()
-	}
-	path := field.FieldPath()
-	return "unknown key " + path + words.DidYouMean(path[strings.LastIndex(path, ".")+1:], known)
-}
-
-// KeysOf lists the JSON keys of a type and of the types within it.
-func KeysOf(t reflect.Type) (keys []string) {
-	for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
-		t = t.Elem()
-	}
-	if t.Kind() != reflect.Struct {
-		return nil
-	}
-	for field := range t.Fields() {
-		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "-" && field.IsExported() {
-			keys = append(append(keys, key), KeysOf(field.Type)...)
-		}
-	}
-	return keys
-}
-
-// WithTypeMeta is the document with the apiVersion and kind that it may have from its List.
-func (o Object) WithTypeMeta() json.RawMessage {
-	doc := jsondoc.Get[jsondoc.Object](jsondoc.Parse(o.JSON))
-	doc["apiVersion"], doc["kind"] = o.APIVersion, o.Kind
-	return jsondoc.Encode(doc)
 }

@@ -34,7 +34,35 @@ type webhookDefinition struct {
 
 // service is the Service that OLM would make, in a namespace that it picks.
 func (d webhookDefinition) service() *admissionv1.ServiceReference {
-	return &admissionv1.ServiceReference{Name: strings.ReplaceAll(d.DeploymentName, ".", "-") + "-service", Namespace: "operators", Path: d.WebhookPath}
+	name := strings.ReplaceAll(d.DeploymentName, ".", "-") + "-service"
+	return &admissionv1.ServiceReference{Name: name, Namespace: "operators", Path: d.WebhookPath}
+}
+
+// configuration is the one that OLM would make of an admission webhook's definition.
+func (d webhookDefinition) configuration(kind, source string) webhook.Configuration {
+	hook := d.Webhook
+	hook.Name = d.GenerateName
+	hook.ClientConfig.Service = d.service()
+
+	c := webhook.NewConfiguration(kind, d.GenerateName)
+	c.Webhooks = []webhook.Webhook{hook}
+	c.Source = source
+	c.Generated = true
+	c.Problems = validate(&c)
+	return c
+}
+
+// conversion is what OLM would put in the CRDs of a conversion webhook's definition.
+func (d webhookDefinition) conversion() *apiextensionsv1.CustomResourceConversion {
+	service := (*apiextensionsv1.ServiceReference)(d.service())
+	service.Path = cmp.Or(service.Path, new("/"))
+	return &apiextensionsv1.CustomResourceConversion{
+		Strategy: apiextensionsv1.WebhookConverter,
+		Webhook: &apiextensionsv1.WebhookConversion{
+			ClientConfig:             &apiextensionsv1.WebhookClientConfig{Service: service},
+			ConversionReviewVersions: d.AdmissionReviewVersions,
+		},
+	}
 }
 
 func (in *Input) addCSV(object Object) error {
@@ -42,26 +70,25 @@ func (in *Input) addCSV(object Object) error {
 	if err := json.Unmarshal(object.JSON, &bundle); err != nil {
 		return plainTypeError(err)
 	}
+
 	in.Objects = append(in.Objects, object)
 	for _, deployment := range bundle.Spec.Install.Spec.Deployments {
 		stub := Object{Name: deployment.Name, Source: object.Source, JSON: json.RawMessage("null")}
-		stub.APIVersion, stub.Kind = appsv1.SchemeGroupVersion.String(), "Deployment"
+		stub.SetGroupVersionKind(appsv1.SchemeGroupVersion.WithKind("Deployment"))
 		in.Objects = append(in.Objects, stub)
 	}
-	kinds := map[string]string{"MutatingAdmissionWebhook": webhook.MutatingKind, "ValidatingAdmissionWebhook": webhook.ValidatingKind}
+
 	for _, definition := range bundle.Spec.WebhookDefinitions {
-		if definition.Type == "ConversionWebhook" {
-			continue
-		}
-		if kinds[definition.Type] == "" {
+		switch definition.Type {
+		case "MutatingAdmissionWebhook":
+			in.Configurations = append(in.Configurations, definition.configuration(webhook.MutatingKind, object.Source))
+		case "ValidatingAdmissionWebhook":
+			in.Configurations = append(in.Configurations,
+				definition.configuration(webhook.ValidatingKind, object.Source))
+		case "ConversionWebhook": // its CRDs may come later; see applyCSVConversions
+		default:
 			return fmt.Errorf("webhookdefinitions has the unknown type %q", definition.Type)
 		}
-		c := webhook.NewConfiguration(kinds[definition.Type], definition.GenerateName)
-		wh := definition.Webhook
-		wh.Name, wh.ClientConfig.Service = definition.GenerateName, definition.service()
-		c.Webhooks, c.Source, c.Generated = []webhook.Webhook{wh}, object.Source, true
-		c.Problems = validate(&c)
-		in.Configurations = append(in.Configurations, c)
 	}
 	return nil
 }
@@ -71,17 +98,8 @@ func (in *Input) applyCSVConversions() {
 	for _, bundle := range ObjectsOf[csv](in, "ClusterServiceVersion") {
 		for _, definition := range bundle.Spec.WebhookDefinitions {
 			for i := range in.CRDs {
-				if !slices.Contains(definition.ConversionCRDs, in.CRDs[i].Name) {
-					continue
-				}
-				service := definition.service()
-				service.Path = cmp.Or(service.Path, new("/"))
-				in.CRDs[i].Spec.Conversion = &apiextensionsv1.CustomResourceConversion{
-					Strategy: apiextensionsv1.WebhookConverter,
-					Webhook: &apiextensionsv1.WebhookConversion{
-						ClientConfig:             &apiextensionsv1.WebhookClientConfig{Service: (*apiextensionsv1.ServiceReference)(service)},
-						ConversionReviewVersions: definition.AdmissionReviewVersions,
-					},
+				if slices.Contains(definition.ConversionCRDs, in.CRDs[i].Name) {
+					in.CRDs[i].Spec.Conversion = definition.conversion()
 				}
 			}
 		}

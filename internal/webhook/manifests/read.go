@@ -1,5 +1,6 @@
 // Package manifests reads webhook configurations, CRDs and the objects around
-// them from files, directories, kustomizations, OLM bundles and flags.
+// them from files, directories, kustomizations, OLM bundles and flags. Reader.Load
+// gives an Input, and Input.Select the part of it that one run serves.
 package manifests
 
 import (
@@ -28,6 +29,9 @@ type Input struct {
 	// Sources are what the user named, and Files all that was opened for them.
 	Sources, Files []string
 
+	// shorthands are the webhooks of --mutate and --validate. They share their rules with Configurations.
+	shorthands []webhook.Webhook
+	// copies is what YAML aliases have added to the input's size.
 	copies size
 }
 
@@ -82,33 +86,46 @@ func (r Reader) Documents(path string) ([]Object, error) {
 }
 
 func (in *Input) addPath(path string, remoteBases bool) error {
+	if strings.Contains(path, "://") {
+		return fmt.Errorf("%s: -f takes no URL; download it, or pipe it to -f -", path)
+	}
+
 	info, err := os.Stat(path)
 	switch {
-	case strings.Contains(path, "://"):
-		return fmt.Errorf("%s: -f takes no URL; download it, or pipe it to -f -", path)
 	case err != nil:
 		in.Files = append(in.Files, path)
 		return fmt.Errorf("%s: %w%s", path, errors.Unwrap(err), makeManifestsHint(path))
-	case !info.IsDir() && isKustomization(filepath.Base(path)):
+	case info.IsDir():
+		return in.addDirectory(path, remoteBases)
+	case isKustomization(filepath.Base(path)):
 		return in.addKustomization(filepath.Dir(path), remoteBases)
-	case !info.IsDir():
-		return in.addFile(path)
-	case exists(path, "Chart.yaml"):
-		return fmt.Errorf("%s is a Helm chart; pipe the output of `helm template %s` to this same command, with -f -", path, shellquote.Join(path))
+	}
+	return in.addFile(path)
+}
+
+// addDirectory renders the directory's kustomization, or a kubebuilder project's. Otherwise it reads each file.
+func (in *Input) addDirectory(path string, remoteBases bool) error {
+	if exists(path, "Chart.yaml") {
+		return fmt.Errorf("%s is a Helm chart; pipe the output of `helm template %s` to this same command, with -f -",
+			path, shellquote.Join(path))
 	}
 	for _, dir := range []string{path, filepath.Join(path, "default"), filepath.Join(path, "config", "default")} {
 		if hasKustomization(dir) {
 			return in.addKustomization(dir, remoteBases)
 		}
 	}
+
 	in.Files = append(in.Files, path)
 	files, err := FilesIn(path)
+	if err != nil {
+		return err
+	}
 	for _, file := range files {
 		if err := in.addFile(file); err != nil {
 			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (in *Input) addFile(path string) error {

@@ -48,7 +48,10 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		wide += string([]byte{byte(unit), byte(unit >> 8)})
 	}
 	for name, text := range map[string]string{
-		"CRLF": strings.ReplaceAll(clean, "\n", "\r\n"), "BOM": "\ufeff" + clean, "UTF-16": wide, "JSON": string(asJSON),
+		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
+		"BOM":             "\ufeff" + clean,
+		"UTF-16":          wide,
+		"JSON":            string(asJSON),
 		"List":            `{"apiVersion":"v1","kind":"List","items":[` + string(asJSON) + `]}`,
 		"empty documents": "---\n# Source: chart\n---\n" + clean + "--- # end\n\n",
 		"other objects":   "kind: ConfigMap\napiVersion: v1\ndata: {a: '{{ template }}'}\n---\n" + clean,
@@ -70,9 +73,15 @@ func TestMistakesAreNamed(t *testing.T) {
 		"kind must be":                {"MutatingWebhookConfiguration", "MutatingWebHookConfig"},
 		"line 4 has a tab":            {"  name: shop", "\tname: shop"},
 		"line 1 has a Markdown fence": {"apiVersion", "```yaml\napiVersion"},
+		"either url or service":       {"    service:", "    url: https://a\n    service:"},
+		"three or more parts":         {"pods.example.com", "pods"},
+		"lower-case DNS name":         {"name: shop\n", "name: Shop\n"},
+		"needs apiGroups":             {`apiGroups: [""], `, ""},
+		"already set":                 {"  sideEffects: None\n", "  sideEffects: None\n  sideEffects: None\n"},
 		"line 2 has a non-breaking":   {"kind: ", "kind:\u00a0"},
 	} {
-		if _, err := selected(strings.Replace(clean, edit[0], edit[1], 1)); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "stdin") {
+		_, err := selected(strings.Replace(clean, edit[0], edit[1], 1))
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "stdin") {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}
@@ -88,7 +97,8 @@ func TestProjectIsRendered(t *testing.T) {
 	write("config/default/kustomization.yaml", "namePrefix: my-\nresources: [../webhook]")
 	write("config/webhook/kustomization.yaml", "resources: [manifests.yaml]")
 	sources, err := Sources{}.OrProject()
-	if _, loadErr := NewReader(nil).Load(sources); err != nil || loadErr == nil || !strings.Contains(loadErr.Error(), "make manifests") {
+	if _, loadErr := NewReader(nil).Load(sources); err != nil || loadErr == nil ||
+		!strings.Contains(loadErr.Error(), "make manifests") {
 		t.Fatal(err, loadErr)
 	}
 	write("config/webhook/manifests.yaml", clean)
@@ -98,10 +108,28 @@ func TestProjectIsRendered(t *testing.T) {
 }
 
 func TestOLMBundle(t *testing.T) {
-	got, err := selected(`{apiVersion: operators.coreos.com/v1alpha1, kind: ClusterServiceVersion, metadata: {name: shop.v1}, spec: {webhookdefinitions: [
-  {type: ValidatingAdmissionWebhook, generateName: v.example.com, deploymentName: shop, webhookPath: /check, sideEffects: None, admissionReviewVersions: [v1],
-   rules: [{apiGroups: [a], apiVersions: [v1], resources: [b], operations: [CREATE]}]}]}}`)
+	selection, err := readText(t, `
+apiVersion: operators.coreos.com/v1alpha1
+kind: ClusterServiceVersion
+metadata: {name: shop.v1}
+spec:
+  webhookdefinitions:
+  - {type: ConversionWebhook, deploymentName: shop, conversionCRDs: [b.a]}
+  - type: ValidatingAdmissionWebhook
+    generateName: v.example.com
+    deploymentName: shop
+    webhookPath: /check
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    rules: [{apiGroups: [a], apiVersions: [v1], resources: [b], operations: [CREATE]}]
+---
+{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: b.a}, spec: {group: a}}
+`).Select(nil)
+	got := selection.Configurations
 	if err != nil || len(got) != 1 || got[0].Mutating() || webhook.Path(got[0].Webhooks[0].ClientConfig) != "/check" {
 		t.Fatal(got, err)
+	}
+	if len(selection.Converted) != 1 {
+		t.Errorf("%d CRDs have a conversion webhook", len(selection.Converted))
 	}
 }

@@ -23,65 +23,94 @@ type Selection struct {
 // Select keeps the configurations, webhooks and CRDs that only names, or all
 // if it is empty. It fails unless they are valid and have one backend.
 func (in *Input) Select(only []string) (Selection, error) {
-	var selection Selection
-	var known []string
-	wanted := func(names ...string) bool {
-		known = append(known, names...)
-		return len(only) == 0 || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(only, name) })
-	}
-	kept, dropped := map[string][]string{}, map[string]bool{}
+	s := selector{only: only, kept: map[string][]string{}, dropped: map[string]bool{}}
 	for _, c := range in.Configurations {
-		all := wanted(c.Name)
-		c.Webhooks = slices.DeleteFunc(slices.Clone(c.Webhooks), func(w webhook.Webhook) bool {
-			backend := webhook.Backend(w.ClientConfig)
-			if !wanted(w.Name) && !all {
-				dropped[backend] = true
-				return true
-			}
-			kept[backend] = append(kept[backend], w.Name)
-			return false
-		})
-		if len(c.Problems) > 0 && (all || len(c.Webhooks) > 0) {
-			return Selection{}, fmt.Errorf("%s: %s: %s", c.Source, &c, strings.Join(c.Problems, "\n  and "))
-		}
-		if err := selection.add(c); err != nil {
+		if err := s.considerConfiguration(c); err != nil {
 			return Selection{}, err
 		}
 	}
 	for _, crd := range in.CRDs {
-		converter, ok := webhook.ConversionClientConfig(&crd)
-		if !ok || slices.ContainsFunc(selection.Converted, func(c webhook.CRD) bool { return c.Name == crd.Name }) {
-			continue
-		}
-		// A conversion webhook goes with the webhooks that share its server.
-		backend := webhook.Backend(converter)
-		if wanted(crd.Name, "crd/"+crd.Name) || kept[backend] != nil || !dropped[backend] && len(kept) > 0 {
-			selection.Converted = append(selection.Converted, crd)
-		}
+		s.considerCRD(crd)
 	}
+
 	for _, name := range only {
-		if !slices.Contains(known, name) {
-			return Selection{}, fmt.Errorf("--only %s: the input has no such configuration, webhook or CRD; it has %s", name, words.List(known))
+		if !slices.Contains(s.known, name) {
+			return Selection{}, fmt.Errorf("--only %s: the input has no such configuration, webhook or CRD; it has %s",
+				name, words.List(s.known))
 		}
 	}
-	delete(kept, "") // --mutate and --validate name no server
-	if len(kept) > 1 && len(only) == 0 {
-		return Selection{}, severalBackends(kept)
+	delete(s.kept, "") // --mutate and --validate name no server
+	if len(s.kept) > 1 && len(only) == 0 {
+		return Selection{}, severalBackends(s.kept)
 	}
-	return selection, nil
+	return s.Selection, nil
 }
 
-func (s *Selection) add(c webhook.Configuration) error {
+// selector is a selection in the making.
+type selector struct {
+	Selection
+	only []string
+	// known are the names that only could have had.
+	known []string
+	// kept has the names of the selected webhooks by their backend, and dropped the backends of the others.
+	kept    map[string][]string
+	dropped map[string]bool
+}
+
+// wants reports whether something with these names is asked for, and notes them as known.
+func (s *selector) wants(names ...string) bool {
+	s.known = append(s.known, names...)
+	return len(s.only) == 0 ||
+		slices.ContainsFunc(names, func(name string) bool { return slices.Contains(s.only, name) })
+}
+
+func (s *selector) considerConfiguration(c webhook.Configuration) error {
+	wholeWanted := s.wants(c.Name)
+	var webhooks []webhook.Webhook
+	for _, hook := range c.Webhooks {
+		backend := webhook.Backend(hook.ClientConfig)
+		if s.wants(hook.Name) || wholeWanted {
+			webhooks = append(webhooks, hook)
+			s.kept[backend] = append(s.kept[backend], hook.Name)
+		} else {
+			s.dropped[backend] = true
+		}
+	}
+	c.Webhooks = webhooks
+
+	inUse := wholeWanted || len(webhooks) > 0
+	if inUse && len(c.Problems) > 0 {
+		return fmt.Errorf("%s: %s: %s", c.Source, &c, strings.Join(c.Problems, "\n  and "))
+	}
+	if len(webhooks) == 0 {
+		return nil
+	}
+
 	at := slices.IndexFunc(s.Configurations, func(other webhook.Configuration) bool { return other.Ref() == c.Ref() })
-	switch {
-	case len(c.Webhooks) == 0:
-	case at < 0:
+	if at < 0 {
 		s.Configurations = append(s.Configurations, c)
-	case !reflect.DeepEqual(s.Configurations[at].Webhooks, c.Webhooks):
-		return fmt.Errorf("%s and %s both define %s, with different webhooks (config-name-collision); rename one, or run them apart",
+	} else if !reflect.DeepEqual(s.Configurations[at].Webhooks, webhooks) {
+		return fmt.Errorf("%s and %s both define %s, with different webhooks (config-name-collision); rename one, "+
+			"or run them apart",
 			s.Configurations[at].Source, c.Source, &c)
 	}
 	return nil
+}
+
+// considerCRD comes after all configurations: a conversion webhook goes with the webhooks that share its server.
+func (s *selector) considerCRD(crd webhook.CRD) {
+	clientConfig, converts := webhook.ConversionClientConfig(&crd)
+	isRepeat := slices.ContainsFunc(s.Converted, func(other webhook.CRD) bool { return other.Name == crd.Name })
+	if !converts || isRepeat {
+		return
+	}
+
+	backend := webhook.Backend(clientConfig)
+	sharesServer := s.kept[backend] != nil
+	notRuledOut := len(s.kept) > 0 && !s.dropped[backend]
+	if s.wants(crd.Name, "crd/"+crd.Name) || sharesServer || notRuledOut {
+		s.Converted = append(s.Converted, crd)
+	}
 }
 
 func severalBackends(webhooks map[string][]string) error {
@@ -94,19 +123,22 @@ func severalBackends(webhooks map[string][]string) error {
 
 // NoWebhooks explains an input in which nothing was selected.
 func (in *Input) NoWebhooks() error {
-	sources := words.List(in.Sources)
 	for _, source := range in.Sources {
 		if !hasKustomization(source) || filepath.Base(source) != "default" {
 			continue
 		}
-		if wh := filepath.Join(source, "..", "webhook"); exists(wh, "manifests.yaml") {
-			return fmt.Errorf("%s renders no webhooks; uncomment its [WEBHOOK] sections, or pass -f %s", source, wh)
+		if dir := filepath.Join(source, "..", "webhook"); exists(dir, "manifests.yaml") {
+			return fmt.Errorf("%s renders no webhooks; uncomment its [WEBHOOK] sections, or pass -f %s", source, dir)
 		}
-		return fmt.Errorf("%s renders no webhooks; add one with `kubebuilder create webhook`, then run `make manifests`", source)
+		return fmt.Errorf("%s renders no webhooks; add one with `kubebuilder create webhook`, "+
+			"then run `make manifests`", source)
 	}
+
+	sources := words.List(in.Sources)
 	if len(in.Configurations) > 0 {
 		return fmt.Errorf("%s: %s has an empty webhooks list", sources, &in.Configurations[0])
 	}
 	found := words.Count(len(in.Objects)+len(in.CRDs), "other object")
-	return fmt.Errorf("%s: no webhook configuration or CRD with a conversion webhook, among %s; a chart may need a value that turns them on", sources, found)
+	return fmt.Errorf("%s: no webhook configuration or CRD with a conversion webhook, among %s; "+
+		"a chart may need a value that turns them on", sources, found)
 }

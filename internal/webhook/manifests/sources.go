@@ -30,5 +30,7 @@ func (r Reader) Load(s Sources) (*Input, error) {
 	if err != nil {
 		return in, err
 	}
-	return in, errors.Join(in.AddShorthand(webhook.MutatingKind, s.Mutate), in.AddShorthand(webhook.ValidatingKind, s.Validate))
+	mutateErr := in.AddShorthand(webhook.MutatingKind, s.Mutate)
+	validateErr := in.AddShorthand(webhook.ValidatingKind, s.Validate)
+	return in, errors.Join(mutateErr, validateErr)
 }

@@ -47,7 +47,8 @@ func TestReference(t *testing.T) {
 		t.Fatal(err)
 	}
 	head, _, _ := strings.Cut(string(text), generatedFrom)
-	if want := head + generatedFrom + reference(); *update {
+	want := head + generatedFrom + reference()
+	if *update {
 		if err := os.WriteFile(file, []byte(want), 0o600); err != nil {
 			t.Fatal(err)
 		}

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,34 +10,59 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func TestRolesAreNamedForWhatTheyHold(t *testing.T) {
-	roles := Permission{Group: rbacv1.GroupName, Resource: "clusterroles", Verbs: []string{"get"}}
-	secret := Permission{Resource: "secrets", Namespace: "123", Names: []string{"pull"}, Verbs: []string{"get"}}
-	const user = "a\"\n- kind: Group"
-	type object struct {
-		rbacv1.RoleBinding
-		Rules []rbacv1.PolicyRule
+// rbacObject is a role or a binding.
+type rbacObject struct {
+	rbacv1.RoleBinding
+	Rules []rbacv1.PolicyRule
+}
+
+func decodeRoles(t *testing.T, text string) (objects []rbacObject) {
+	t.Helper()
+	for document := range strings.SplitSeq(text, "---\n") {
+		var object rbacObject
+		if err := yaml.UnmarshalStrict([]byte(document), &object); err != nil {
+			t.Fatal(err, document)
+		}
+		objects = append(objects, object)
 	}
-	byName := map[string]object{}
-	var kinds []string
-	for _, text := range []string{RoleFor(user, []Permission{roles, secret}), RoleFor(user, []Permission{secret, roles, roles}), RoleFor("b", []Permission{roles}), RoleFor(user, []Permission{roles, {Resource: "pods", Verbs: []string{"get"}}})} {
-		for document := range strings.SplitSeq(text, "---\n") {
-			var one object
-			if err := yaml.UnmarshalStrict([]byte(document), &one); err != nil {
-				t.Fatal(err, document)
-			}
-			key := one.Kind + " " + one.Namespace + "/" + one.Name
-			if earlier, seen := byName[key]; !seen {
-				kinds = append(kinds, strings.TrimSpace(one.Kind+" "+one.Namespace))
-			} else if !reflect.DeepEqual(earlier, one) {
-				t.Errorf("%s would be replaced", key)
-			}
-			if byName[key] = one; len(one.Subjects) > 0 && one.Subjects[0].Name != user && one.Subjects[0].Name != "b" {
-				t.Errorf("it binds %v", one.Subjects)
+	return objects
+}
+
+func TestRolesAreNamedForWhatTheyHold(t *testing.T) {
+	get := []string{"get"}
+	roles := Permission{Group: rbacv1.GroupName, Resource: "clusterroles", Verbs: get}
+	secret := Permission{Resource: "secrets", Namespace: "123", Names: []string{"pull"}, Verbs: get}
+	pods := Permission{Resource: "pods", Verbs: get}
+	const user = "a\"\n- kind: Group"
+	applied := slices.Concat(
+		decodeRoles(t, RoleFor(user, []Permission{roles, secret})),
+		decodeRoles(t, RoleFor(user, []Permission{secret, roles, roles})),
+		decodeRoles(t, RoleFor("b", []Permission{roles})),
+		decodeRoles(t, RoleFor(user, []Permission{roles, pods})),
+	)
+
+	byName := map[string]rbacObject{}
+	var created []string
+	for _, object := range applied {
+		key := object.Kind + " " + object.Namespace + "/" + object.Name
+		if earlier, exists := byName[key]; !exists {
+			created = append(created, strings.TrimSpace(object.Kind+" "+object.Namespace))
+		} else if !reflect.DeepEqual(earlier, object) {
+			t.Errorf("%s would be replaced", key)
+		}
+		byName[key] = object
+		for _, subject := range object.Subjects {
+			if subject.Name != user && subject.Name != "b" {
+				t.Errorf("it binds %v", subject)
 			}
 		}
 	}
-	if want := "ClusterRole,ClusterRoleBinding,Role 123,RoleBinding 123,ClusterRoleBinding,ClusterRole,ClusterRoleBinding"; strings.Join(kinds, ",") != want {
-		t.Errorf("got %q", kinds)
+	want := []string{
+		"ClusterRole", "ClusterRoleBinding", "Role 123", "RoleBinding 123", // the second adds nothing
+		"ClusterRoleBinding",
+		"ClusterRole", "ClusterRoleBinding",
+	}
+	if !slices.Equal(created, want) {
+		t.Errorf("got %q", created)
 	}
 }

@@ -30,6 +30,8 @@ const APIRequest = 40 * time.Second
 const (
 	// Ping is how often each end of the tunnel sends a ping, and whdev pings its watchdog.
 	Ping = time.Second
+	// Redial is how long whdev waits on a silent tunnel, before it opens another.
+	Redial = 4 * time.Second
 	// Dial bounds one attempt to open the tunnel.
 	Dial = 8 * time.Second
 	// Reconnect is how long whdev tries to reach its relay before it builds a new one.

@@ -10,8 +10,14 @@ import (
 
 func read(text string, args ...string) (string, error) {
 	flags := pflag.NewFlagSet("up", pflag.ContinueOnError)
-	files, namespaces := flags.StringArrayP("filename", "f", nil, ""), flags.StringSliceP("namespace", "n", nil, "")
-	to, ui, sandbox := flags.String("to", "", ""), flags.String("ui", "", ""), flags.Bool("sandbox", false, "")
+	files := flags.StringArrayP("filename", "f", nil, "")
+	namespaces := flags.StringSliceP("namespace", "n", nil, "")
+	to := flags.String("to", "", "")
+	ui := flags.String("ui", "", "")
+	sandbox := flags.Bool("sandbox", false, "")
+	flags.StringP("server", "s", "", "")
+	MarkCommandLineOnly(flags.Lookup("server"))
+
 	s, err := parse([]byte(text), flags)
 	if err == nil {
 		err = flags.Parse(args)
@@ -26,9 +32,12 @@ func read(text string, args ...string) (string, error) {
 func TestVersion1Opens(t *testing.T) {
 	const want = `["a" "b"] ["dev"] 8443 off true ["python" "my app.py"]`
 	for _, text := range []string{
-		"version: 1\nfilename: [a, b]\nnamespace: dev\nto: 8443\nui: 'off'\nsandbox: true\ncommand: [python, my app.py]",
-		"# mine\r\n---\r\nf:\r\n- a\r\n- b\r\nn: dev\r\nto: '8443'\r\nui: off\r\nsandbox: yes\r\ncommand: python 'my app.py'\r\n",
-		`{"filename": ["a", "b"], "namespace": ["dev"], "to": 8443, "ui": "off", "sandbox": true, "command": ["python", "my app.py"]}`,
+		"version: 1\nfilename: [a, b]\nnamespace: dev\nto: 8443\nui: 'off'\nsandbox: true\n" +
+			"command: [python, my app.py]",
+		"# mine\r\n---\r\nf:\r\n- a\r\n- b\r\nn: dev\r\nto: '8443'\r\nui: off\r\n" +
+			"sandbox: yes\r\ncommand: python 'my app.py'\r\n",
+		`{"filename": ["a", "b"], "namespace": ["dev"], "to": 8443, "ui": "off", ` +
+			`"sandbox": true, "command": ["python", "my app.py"]}`,
 	} {
 		if got, err := read(text); err != nil || got != want {
 			t.Errorf("%q gives %s, %v", text, got, err)
@@ -44,8 +53,18 @@ func TestCommandLineWins(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"sandbx: true": "did you mean sandbox", "files: a": "did you mean filename", "to: [1, 2]": "one value", "to: {a: b}": "plain values",
-		"sandbox: maybe": "takes a bool", "version: 2": "newer whdev", "- a": "one mapping", "to: 1\nto: 2": "to",
+		"sandbx: true":    "did you mean sandbox",
+		"files: a":        "did you mean filename",
+		"to: [1, 2]":      "one value",
+		"to: {a: b}":      "plain values",
+		"sandbox: maybe":  "takes a bool",
+		"version: 2":      "newer whdev",
+		"- a":             "one mapping",
+		"to: 1\nto: 2":    "to",
+		`command: "a 'b"`: "command: Unterminated",
+		"server: a":       "pass --server",
+		"s: a":            "pass --server",
+		"servers: a":      "the keys are the flags",
 	} {
 		if _, err := read(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: want %q, got %v", text, want, err)

@@ -29,15 +29,6 @@ func Revert(ctx context.Context, api rawclient.API, generation string) error {
 	return plan.Revert(ctx, api)
 }
 
-// Carry does a step of the plan with the given tag, unless its owner ClusterRole is gone.
-func Carry(ctx context.Context, api rawclient.API, generation string, step func(Plan, context.Context, rawclient.API) error) error {
-	plan, err := Load(ctx, api, generation)
-	if err != nil {
-		return rawclient.IgnoreNotFound(err)
-	}
-	return step(plan, ctx, api)
-}
-
 // Execute undoes everything. The owner ClusterRole goes last, and only if all else went,
 // because it holds the plan and the relay's permissions.
 func (p Plan) Execute(ctx context.Context, api rawclient.API) error {

@@ -23,24 +23,37 @@ func fieldsByManager(entries []ManagedFields) map[string][]field {
 }
 
 func TestFieldsAreHandedOn(t *testing.T) {
-	installed := Conversion{"Webhook", &ConversionWebhook{}}
+	installed := Conversion{Strategy: "Webhook", Webhook: &ConversionWebhook{}}
 	written := entry(names.FieldManager, "Update", urlField, caBundleField)
 	for name, test := range map[string]struct {
 		original Conversion
 		managers []ManagedFields
 		want     map[string][]field
 	}{
-		"an applier gets all": {installed, []ManagedFields{entry("helm", "Apply", serviceName, caBundleField)},
-			map[string][]field{"helm": {caBundleField, urlField}}},
-		"but for an injected bundle": {installed, []ManagedFields{entry("helm", "Apply", serviceName), entry("injector", "Update", caBundleField)},
-			map[string][]field{"helm": {urlField}}},
-		"it did not set the conversion webhook": {installed, []ManagedFields{entry("helm", "Apply", versionsField), entry("operator", "Update", serviceName)},
-			map[string][]field{}},
-		"there was no conversion webhook": {Conversion{Strategy: "None"}, []ManagedFields{entry("helm", "Apply", versionsField)},
-			map[string][]field{"helm": {caBundleField, urlField}}},
+		"an applier gets all": {
+			original: installed,
+			managers: []ManagedFields{entry("helm", "Apply", serviceName, caBundleField)},
+			want:     map[string][]field{"helm": {caBundleField, urlField}},
+		},
+		"but for an injected bundle": {
+			original: installed,
+			managers: []ManagedFields{entry("helm", "Apply", serviceName), entry("injector", "Update", caBundleField)},
+			want:     map[string][]field{"helm": {urlField}},
+		},
+		"it did not set the conversion webhook": {
+			original: installed,
+			managers: []ManagedFields{entry("helm", "Apply", versionsField), entry("operator", "Update", serviceName)},
+			want:     map[string][]field{},
+		},
+		"there was no conversion webhook": {
+			original: Conversion{Strategy: "None"},
+			managers: []ManagedFields{entry("helm", "Apply", versionsField)},
+			want:     map[string][]field{"helm": {caBundleField, urlField}},
+		},
 	} {
 		redirect := Redirect{Original: test.original, Managers: test.managers}
-		if got := fieldsByManager(handOver([]ManagedFields{written}, redirect.managersDuringRun)); !reflect.DeepEqual(got, test.want) {
+		got := fieldsByManager(handOver([]ManagedFields{written}, redirect.managersDuringRun))
+		if !reflect.DeepEqual(got, test.want) {
 			t.Errorf("%s: got %q", name, got)
 		}
 	}
@@ -48,13 +61,21 @@ func TestFieldsAreHandedOn(t *testing.T) {
 
 func TestFieldsGoBackToTheirManagers(t *testing.T) {
 	before := &CRD{Metadata: crdMetadata{ManagedFields: []ManagedFields{
-		entry("helm", "Apply", groupField, serviceName, annotationField("inject")), entry("injector", "Update", caBundleField),
+		entry("helm", "Apply", groupField, serviceName, annotationField("inject")),
+		entry("injector", "Update", caBundleField),
 	}}}
 	redirect := Redirect{Annotations: map[string]string{"inject": "a/b"}}
 	redirect.NoteManagers(before)
 	restored := []ManagedFields{
 		entry("helm", "Apply", groupField),
-		entry(names.FieldManager, "Update", serviceName, serviceField+"f:port\n", caBundleField, annotationField("inject")),
+		entry(
+			names.FieldManager,
+			"Update",
+			serviceName,
+			serviceField+"f:port\n",
+			caBundleField,
+			annotationField("inject"),
+		),
 	}
 	got := fieldsByManager(handOver(restored, redirect.formerManagers))
 	if want := fieldsByManager(before.Metadata.ManagedFields); !reflect.DeepEqual(got, want) {

@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+)
+
+func readUpWith(t *testing.T, file, commandLine string) *upFlags {
+	t.Helper()
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile("whdev.yaml", []byte(file), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	cmd := new(app).newUp()
+	if err := cmd.ParseFlags(strings.Fields(commandLine)); err != nil {
+		t.Fatal(err)
+	}
+	own, command := splitCommand(cmd, cmd.Flags().Args())
+	if err := takeTimeoutValue(cmd.Flags(), own); err != nil {
+		t.Fatal(err)
+	}
+	flags, err := readUpFlags(cmd.Flags(), command)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return flags
+}
+
+func TestAChoiceOnTheCommandLineOverrulesItsAlternativesInTheFile(t *testing.T) {
+	cluster := func(o *upFlags) string { return fmt.Sprint(o.Sandbox, o.Cluster.Flags()) }
+	scope := func(o *upFlags) string { return fmt.Sprint(o.Registered.AllNamespaces, o.Registered.Namespaces) }
+	sources := func(o *upFlags) string { return fmt.Sprint(o.Registered.Sources) }
+	command := func(o *upFlags) string { return fmt.Sprint(o.Process.Command) }
+	tests := []struct {
+		file, commandLine string
+		field             func(*upFlags) string
+		want              string
+	}{
+		{"context: dev", "--sandbox", cluster, "true []"},
+		{"context: dev", "--as-group a --as-group b", cluster, "false [--as-group a --as-group b --context dev]"},
+		{"sandbox: true", "--context dev", cluster, "false [--context dev]"},
+		{"sandbox: true", "--server https://a.test", cluster, "false [--server https://a.test]"},
+		{"namespace: [a, b]", "", scope, "false [a b]"},
+		{"namespace: [a, b]", "-n c,d", scope, "false [c d]"},
+		{"namespace: a", "-A", scope, "true []"},
+		{"all-namespaces: true", "-n a", scope, "false [a]"},
+		{"{filename: a, validate: b}", "--mutate c", sources, "{[] [c] []}"},
+		{"command: python app.py", "", command, "[python app.py]"},
+		{"command: python app.py", "-- go run .", command, "[go run .]"},
+	}
+	for _, test := range tests {
+		if got := test.field(readUpWith(t, test.file, test.commandLine)); got != test.want {
+			t.Errorf("%q with %q: got %s, want %s", test.file, test.commandLine, got, test.want)
+		}
+	}
+}
+
+func TestTheWaysOfWritingATimeout(t *testing.T) {
+	tests := []struct {
+		file, commandLine string
+		want              time.Duration
+	}{
+		{"", "--timeout", 30 * time.Second},
+		{"", "--timeout 5", 5 * time.Second},
+		{"", "--timeout=7s -- app", 7 * time.Second},
+		{"timeout: true", "", 30 * time.Second},
+		{"timeout: false", "", 0},
+		{"timeout: 9", "", 9 * time.Second},
+	}
+	for _, test := range tests {
+		if got := readUpWith(t, test.file, test.commandLine).Registered.Timeout; got != test.want {
+			t.Errorf("%q with %q: got %s", test.file, test.commandLine, got)
+		}
+	}
+}

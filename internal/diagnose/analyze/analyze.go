@@ -1,10 +1,25 @@
 // Package analyze explains one call. It works out what the API server will do with
-// the webhook's response, why, and how to fix it.
+// the webhook's response, why, and how to fix it. Analyzer.Analyze is the way in.
+//
+// To add a finding, give it a code as package findings describes. Then add a check
+// beside those for the same stage of the call:
+//
+//   - no answer came: Explain
+//   - the HTTP status, or the server itself: httpError and explainServer
+//   - the review does not decode or verify: judgeAdmission
+//   - the patch does not apply: applyPatch
+//   - the patch applies, and does harm: the list in judgeResult
+//   - why the webhook denied or crashed: the list in explainAdmission
+//   - a conversion: judgeConversion and explainConversion
+//
+// A check reports with add. It uses fail, reject or refuse only where the API server
+// would not accept the answer. Test it with a row in TestAnswers, TestPatches or TestConversions.
 package analyze
 
 import (
 	"bytes"
 	"encoding/json"
+	"net/http"
 	"slices"
 	"sync"
 
@@ -70,8 +85,10 @@ type Analyzer struct {
 // NewAnalyzer returns an analyzer that has seen no call.
 func NewAnalyzer() *Analyzer {
 	return &Analyzer{
-		reviews:  reviewDecoder(),
-		converts: map[string]bool{}, certificates: map[string]bool{}, soundPatches: map[soundPatch]bool{},
+		reviews:      reviewDecoder(),
+		converts:     map[string]bool{},
+		certificates: map[string]bool{},
+		soundPatches: map[soundPatch]bool{},
 	}
 }
 
@@ -84,33 +101,51 @@ type call struct {
 
 // Analyze explains one call.
 func (a *Analyzer) Analyze(ex *proxy.Exchange) Report {
-	c := &call{Analyzer: a, Exchange: ex}
-	var err error
-	if c.Review, err = webhook.ParseReview(ex.Request.Body); err != nil {
-		c.Review = &webhook.Review{} // the answer can still be judged
+	review, err := webhook.ParseReview(ex.Request.Body)
+	if err != nil {
+		review = &webhook.Review{} // the answer can still be judged
 	}
+	c := &call{Analyzer: a, Exchange: ex, Report: Report{Review: review}}
+	c.judge()
+	c.explain()
+	return c.Report
+}
+
+// judge sets the verdict and the outcome, as the API server would find them.
+func (c *call) judge() {
+	status := c.Response.Status
 	switch {
-	case ex.Failure != nil:
-		c.fail(Explain(ex))
-	case ex.Response.Status < 200 || ex.Response.Status > 206:
+	case c.Failure != nil:
+		c.fail(Explain(c.Exchange))
+	case status < http.StatusOK || status > http.StatusPartialContent:
 		c.fail(c.httpError())
-	case ex.Hook.Type == proxy.Conversion:
+	case c.Hook.Type == proxy.Conversion:
 		c.judgeConversion()
 	default:
 		c.judgeAdmission()
 	}
-	if ex.Hook.Type == proxy.Conversion {
+}
+
+// explain adds the likely reasons behind the verdict, and what a cluster would not tolerate.
+func (c *call) explain() {
+	if c.Hook.Type == proxy.Conversion {
 		c.explainConversion()
 	} else {
 		c.explainAdmission()
 	}
 	c.explainServer()
+
 	if c.Outcome == Ignore {
-		c.add(findings.New(findings.Warning, findings.IgnoreHidesFailure, "failurePolicy is Ignore, so the request went on without this webhook and kubectl showed no error").
+		c.add(findings.New(findings.Warning, findings.IgnoreHidesFailure,
+			"failurePolicy is Ignore, so the request went on without this webhook and kubectl showed no error").
 			Try("fix the failure above"))
 	}
-	return c.Report
 }
+
+func (c *call) has(code findings.Code) bool { return findings.Has(c.Findings, code) }
+
+// crashed reports whether the handler panicked or its process died.
+func (c *call) crashed() bool { return c.has(findings.HandlerPanic) || c.has(findings.ProcessDied) }
 
 // add leaves out a finding that says nothing new.
 func (c *call) add(f findings.Finding) {
@@ -125,10 +160,11 @@ const withheld = "(not shown for a Secret)"
 
 // quote returns the start of text that did not parse, or of a parser's words about it.
 func (c *call) quote(data []byte) string {
+	const maxQuoted = 300
 	if c.Review.IsSecret() && len(data) > 0 {
 		return withheld
 	}
-	return words.Cut(string(bytes.TrimSpace(data)), 300)
+	return words.Cut(string(bytes.TrimSpace(data)), maxQuoted)
 }
 
 // fail records a failed call, to which failurePolicy applies.
@@ -141,6 +177,7 @@ func (c *call) fail(f findings.Finding) {
 
 // reject records an answer that fails the request under any failurePolicy.
 func (c *call) reject(f findings.Finding) {
-	c.Verdict, c.Outcome = Failed, Fail
+	c.Verdict = Failed
+	c.Outcome = Fail
 	c.add(f)
 }

@@ -3,6 +3,7 @@ package analyze
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"reflect"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -21,37 +22,58 @@ import (
 // judgeConversion makes the API server's checks, in its order.
 func (c *call) judgeConversion() {
 	response, ok := c.conversionResponse()
-	if !ok {
+	if !ok || !c.checkConversionResult(response) {
 		return
 	}
-	bad := func(format string, args ...any) findings.Finding {
-		return findings.New(findings.Error, findings.ConversionBadResponse, format, args...)
-	}
-	switch sent := c.Review.Objects; {
-	case response == nil:
-		c.fail(bad(`the answer has no "response"`).Try("answer with response.uid, result and convertedObjects"))
-	case !c.isBeta() && string(response.UID) != c.Review.UID:
-		c.fail(c.wrongUID(jsondoc.Parse(c.Response.Body)))
-	case recoveredPanic.MatchString(response.Result.Message):
-		c.Message = response.Result.Message
-		c.fail(withTrace(c.Exchange, findings.New(findings.Error, findings.HandlerPanic, "the conversion webhook panicked and its framework recovered")))
-	case response.Result.Status != metav1.StatusSuccess && response.Result.Message != "":
-		c.Message = response.Result.Message
-		c.fail(findings.New(findings.Error, findings.ConversionFailsOnOneObject, "the conversion webhook refused %s: %s", c.describeObjects(), c.Message).
-			Try("convert every object that can be stored: one failure fails each list and watch that includes it"))
-	case response.Result.Status != metav1.StatusSuccess:
-		c.fail(bad("result.status is %q", response.Result.Status).Try(`set "result": {"status": "Success"}`))
-	case len(response.ConvertedObjects) != len(sent):
-		c.fail(bad("%s came back for %d sent", words.Count(len(response.ConvertedObjects), "object"), len(sent)).Try("return each object, in the order sent"))
-	default:
-		c.Verdict, c.Outcome = Converted, Accept
-		for i, converted := range response.ConvertedObjects {
-			c.ConvertedObjects = append(c.ConvertedObjects, converted.Raw)
-			if c.Verdict == Converted {
-				c.judgeConverted(sent[i], converted.Raw)
-			}
+
+	c.Verdict = Converted
+	c.Outcome = Accept
+	for i, converted := range response.ConvertedObjects {
+		c.ConvertedObjects = append(c.ConvertedObjects, converted.Raw)
+		if c.Verdict == Converted { // the API server stops at the first bad object
+			c.judgeConverted(c.Review.Objects[i], converted.Raw)
 		}
 	}
+}
+
+func badConversion(format string, args ...any) findings.Finding {
+	return findings.New(findings.Error, findings.ConversionBadResponse, format, args...)
+}
+
+// checkConversionResult fails the call unless the response is a success, with one object for each that was sent.
+func (c *call) checkConversionResult(response *apiextensionsv1.ConversionResponse) bool {
+	if response == nil {
+		c.fail(badConversion(`the answer has no "response"`).
+			Try("answer with response.uid, result and convertedObjects"))
+		return false
+	}
+
+	result := response.Result
+	succeeded := result.Status == metav1.StatusSuccess
+	sent := len(c.Review.Objects)
+	returned := len(response.ConvertedObjects)
+	switch {
+	case !c.isBeta() && string(response.UID) != c.Review.UID:
+		c.fail(c.wrongUID(jsondoc.Parse(c.Response.Body)))
+	case recoveredPanic.MatchString(result.Message):
+		c.Message = result.Message
+		f := findings.New(findings.Error, findings.HandlerPanic,
+			"the conversion webhook panicked and its framework recovered")
+		c.fail(withTrace(c.Exchange, f))
+	case !succeeded && result.Message != "":
+		c.Message = result.Message
+		c.fail(findings.New(findings.Error, findings.ConversionFailsOnOneObject,
+			"the conversion webhook refused %s: %s", c.describeObjects(), c.Message).
+			Try("convert every object that can be stored: one failure fails each list and watch that includes it"))
+	case !succeeded:
+		c.fail(badConversion("result.status is %q", result.Status).Try(`set "result": {"status": "Success"}`))
+	case returned != sent:
+		c.fail(badConversion("%s came back for %d sent", words.Count(returned, "object"), sent).
+			Try("return each object, in the order sent"))
+	default:
+		return true
+	}
+	return false
 }
 
 func (c *call) conversionResponse() (*apiextensionsv1.ConversionResponse, bool) {
@@ -79,31 +101,41 @@ func (c *call) describeObjects() string {
 }
 
 func (c *call) judgeConverted(sent, converted json.RawMessage) {
-	was, is := jsondoc.Parse(sent), jsondoc.Parse(converted)
-	bad := func(fix, format string, args ...any) {
-		c.fail(findings.New(findings.Error, findings.ConversionBadResponse, "%s came back %s", webhook.HeadOf(sent), fmt.Sprintf(format, args...)).Try("%s", fix))
-	}
+	was := jsondoc.Parse(sent)
+	is := jsondoc.Parse(converted)
 	if version := jsondoc.Get[string](is, "apiVersion"); version != c.Review.DesiredAPIVersion {
-		bad("set apiVersion to request.desiredAPIVersion", "with apiVersion %q, not %q", version, c.Review.DesiredAPIVersion)
+		c.fail(badConversion("%s came back with apiVersion %q, not %q",
+			webhook.HeadOf(sent), version, c.Review.DesiredAPIVersion).
+			Try("set apiVersion to request.desiredAPIVersion"))
 		return
 	}
-	for _, path := range []jsondoc.Path{{"kind"}, {"metadata", "name"}, {"metadata", "namespace"}, {"metadata", "uid"}} {
-		if want, got := jsondoc.Get[string](was, path...), jsondoc.Get[string](is, path...); want != got {
-			bad("copy kind and metadata from the source, and keep the objects in order", "with %s %q, not %q", path, got, want)
+
+	identity := []jsondoc.Path{{"kind"}, {"metadata", "name"}, {"metadata", "namespace"}, {"metadata", "uid"}}
+	for _, path := range identity {
+		want := jsondoc.Get[string](was, path...)
+		if got := jsondoc.Get[string](is, path...); got != want {
+			c.fail(badConversion("%s came back with %s %q, not %q", webhook.HeadOf(sent), path, got, want).
+				Try("copy kind and metadata from the source, and keep the objects in order"))
 			return
 		}
 	}
+
 	for _, key := range []string{"labels", "annotations"} {
 		before, _ := jsondoc.Lookup(was, "metadata", key)
 		after, _ := jsondoc.Lookup(is, "metadata", key)
 		if problem := invalidStringMap(key, after); problem != nil && !reflect.DeepEqual(before, after) {
-			bad("keep labels and annotations valid maps of strings", "with invalid metadata: %v", problem)
+			c.fail(badConversion("%s came back with invalid metadata: %v", webhook.HeadOf(sent), problem).
+				Try("keep labels and annotations valid maps of strings"))
 			return
 		}
 	}
+
 	// A conversion webhook may consume annotations, where it keeps fields, but not labels.
-	if labels := jsondoc.Get[jsondoc.Object](was, "metadata", "labels"); len(labels) > 0 && jsondoc.Get[jsondoc.Object](is, "metadata", "labels") == nil {
-		c.add(findings.New(findings.Warning, findings.ConversionLossy, "%s came back without its labels, which deletes them", webhook.HeadOf(sent)).Try("copy the whole of metadata"))
+	hadLabels := len(jsondoc.Get[jsondoc.Object](was, "metadata", "labels")) > 0
+	if hadLabels && jsondoc.Get[jsondoc.Object](is, "metadata", "labels") == nil {
+		c.add(findings.New(findings.Warning, findings.ConversionLossy,
+			"%s came back without its labels, which deletes them", webhook.HeadOf(sent)).
+			Try("copy the whole of metadata"))
 	}
 }
 
@@ -125,6 +157,7 @@ func (c *call) explainConversion() {
 	}
 	head := webhook.HeadOf(c.Review.Objects[0])
 	direction := head.Kind + " " + head.APIVersion + " " + c.Review.DesiredAPIVersion
+
 	c.mu.Lock()
 	othersConvert := c.converts[direction]
 	if c.Verdict == Converted {
@@ -134,31 +167,42 @@ func (c *call) explainConversion() {
 	if c.Verdict == Converted {
 		return
 	}
-	crashed := findings.Has(c.Findings, findings.HandlerPanic) || findings.Has(c.Findings, findings.ProcessDied) || c.Response.Status >= 500
-	if head.Metadata.Name == "" && head.Metadata.GenerateName == "" && (crashed || c.Failure == nil) {
-		c.add(findings.New(findings.Advice, findings.ConversionSSANoMetadata, "the API server sent a partial object without a name, as it does for server-side apply; the stored object is not at fault").
+
+	isCrash := c.crashed() || c.Response.Status >= http.StatusInternalServerError
+	reachedHandler := isCrash || c.Failure == nil
+	isPartial := head.Metadata.Name == "" && head.Metadata.GenerateName == ""
+	switch {
+	case isPartial && reachedHandler:
+		c.add(findings.New(findings.Advice, findings.ConversionSSANoMetadata,
+			"the API server sent a partial object without a name, as it does for server-side apply; "+
+				"the stored object is not at fault").
 			Try("convert whatever fields are there, and expect no metadata"))
-	} else if crashed && othersConvert && len(c.Review.Objects) == 1 {
+	case isCrash && othersConvert && len(c.Review.Objects) == 1:
 		c.add(FailsAlone(c.Review.Objects[0]))
 	}
 }
 
 // FailsAlone is the finding for the one object that a conversion webhook fails on.
 func FailsAlone(object json.RawMessage) findings.Finding {
-	return findings.New(findings.Error, findings.ConversionFailsOnOneObject, "the conversion webhook fails on %s, and converts others", webhook.HeadOf(object)).
+	return findings.New(findings.Error, findings.ConversionFailsOnOneObject,
+		"the conversion webhook fails on %s, and converts others", webhook.HeadOf(object)).
 		Try("look for an optional field that this object lacks: it fails every list and watch that includes it")
 }
 
 // JudgeRoundTrip compares an object with what came back from another version.
-func JudgeRoundTrip(original, returned json.RawMessage, through string) (findings.Finding, bool) {
-	was, is := withoutMetadata(jsondoc.Parse(original)), withoutMetadata(jsondoc.Parse(returned))
+func JudgeRoundTrip(original, returned json.RawMessage, through string) (f findings.Finding, lossy bool) {
+	was := withoutMetadata(jsondoc.Parse(original))
+	is := withoutMetadata(jsondoc.Parse(returned))
 	var paths []string
 	for _, change := range jsondoc.Lost(nil, was, is) {
 		paths = append(paths, change.Path.String())
 	}
 	if len(paths) == 0 {
-		return findings.Finding{}, false
+		return f, false
 	}
-	return findings.New(findings.Error, findings.ConversionLossy, "a round trip through %s loses %s", through, words.List(paths)).
-		Try("give the field a place in %s, or keep it in an annotation and restore it on the way back", through), true
+
+	f = findings.New(findings.Error, findings.ConversionLossy,
+		"a round trip through %s loses %s", through, words.List(paths)).
+		Try("give the field a place in %s, or keep it in an annotation and restore it on the way back", through)
+	return f, true
 }

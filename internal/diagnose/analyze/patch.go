@@ -33,6 +33,9 @@ type operation struct {
 
 func (o operation) String() string { return words.Cut(string(jsondoc.Encode(o)), 400) }
 
+// sets reports whether the operation puts its value at its path.
+func (o operation) sets() bool { return o.Op == "add" || o.Op == "replace" }
+
 // ApplyPatch patches an object as the API server does.
 func ApplyPatch(object, patch []byte) (patched []byte, err error) {
 	decoded, err := jsonpatch.DecodePatch(patch)
@@ -48,8 +51,10 @@ func apply(object []byte, patch jsonpatch.Patch) (patched []byte, err error) {
 			err = fmt.Errorf("the API server's patch library panics on it: %v", problem)
 		}
 	}()
+
 	touched, rest := split(object, patch)
-	if patched, err = patch.Apply(touched); err != nil || len(rest) == 0 {
+	patched, err = patch.Apply(touched)
+	if err != nil || len(rest) == 0 {
 		return patched, err
 	}
 	maps.Copy(rest, jsondoc.FieldsOf(patched))
@@ -66,13 +71,15 @@ func Touched(object, patch []byte) []byte {
 // split sets aside the fields that a patch cannot affect, since the library
 // reads all that it is given several times over.
 func split(object []byte, patch jsonpatch.Patch) (touched []byte, rest jsondoc.Fields) {
-	rest, fields := jsondoc.FieldsOf(object), jsondoc.Fields{}
+	rest = jsondoc.FieldsOf(object)
+	fields := jsondoc.Fields{}
 	for _, op := range patch {
 		path, _ := op.Path() // a bad one has no steps, or names no field
 		pointers := []string{path}
 		if from, err := op.From(); err == nil {
 			pointers = append(pointers, from)
 		}
+
 		for _, pointer := range pointers {
 			steps := jsondoc.ParsePointer(pointer)
 			if len(steps) == 0 || rest == nil {
@@ -95,30 +102,38 @@ func (c *call) applyPatch(raw []byte, patchType admissionv1.PatchType) {
 		return
 	case len(patch) == 0:
 		return
-	case isNull(c.Review.Object):
-		c.reject(findings.New(findings.Error, findings.NilObjectOnDelete, "the webhook returned a patch for a %s, which has no object to patch", c.Review.Operation).
+	case jsondoc.IsNull(c.Review.Object):
+		c.reject(findings.New(findings.Error, findings.NilObjectOnDelete,
+			"the webhook returned a patch for a %s, which has no object to patch", c.Review.Operation).
 			Try("return no patch for DELETE, or take DELETE out of the rules"))
 		return
 	case patchType != admissionv1.PatchTypeJSONPatch:
-		c.fail(findings.New(findings.Error, findings.PatchFieldsInvalid, "patchType is %q", patchType).Try(`only "JSONPatch" is supported`))
+		c.fail(findings.New(findings.Error, findings.PatchFieldsInvalid, "patchType is %q", patchType).
+			Try(`only "JSONPatch" is supported`))
 		return
 	}
+
 	var operations []operation
 	_ = json.Unmarshal(raw, &operations) // a field of the wrong type stays empty, and applying reports it
 	c.Patch = raw
 	patched, err := apply(c.Review.Object, patch)
 	if err != nil {
-		c.reject(c.misfit(patch, operations, err))
+		c.reject(c.explainFailedPatch(patch, operations, err))
 		return
 	}
-	c.Verdict, c.Patched = Patched, patched
+
+	c.Verdict = Patched
+	c.Patched = patched
 	c.judgeResult(operations)
 }
 
 func (c *call) undecodablePatch(raw []byte, err error) findings.Finding {
-	f := findings.New(findings.Error, findings.PatchBadEncoding, "the patch is not a JSON array of operations: %s", c.quote(raw))
-	if inner, innerErr := base64.StdEncoding.DecodeString(strings.Trim(string(raw), `"`)); innerErr == nil && json.Valid(inner) {
-		return f.Because("it is base64-encoded twice").Try("in Go, put the JSON itself in Patch: a []byte is encoded for you")
+	f := findings.New(findings.Error, findings.PatchBadEncoding,
+		"the patch is not a JSON array of operations: %s", c.quote(raw))
+	inner, innerErr := base64.StdEncoding.DecodeString(strings.Trim(string(raw), `"`))
+	if innerErr == nil && json.Valid(inner) {
+		return f.Because("it is base64-encoded twice").
+			Try("in Go, put the JSON itself in Patch: a []byte is encoded for you")
 	}
 	if bytes.HasPrefix(bytes.TrimSpace(raw), []byte("{")) {
 		return f.Try(`wrap the operations in [ ]; a merge patch or a whole object does not work here`)
@@ -126,38 +141,51 @@ func (c *call) undecodablePatch(raw []byte, err error) findings.Finding {
 	return f.Because("%s", c.quote([]byte(err.Error()))).Try("build it with a JSON library")
 }
 
-// misfit finds the operation that fails, by halving, and corrects it.
-func (c *call) misfit(patch jsonpatch.Patch, operations []operation, err error) findings.Finding {
-	good, bad, object := 0, len(patch), []byte(c.Review.Object)
-	for bad-good > 1 {
-		middle := (good + bad) / 2
-		if next, err := apply(object, patch[good:middle]); err == nil {
-			good, object = middle, next
-		} else {
-			bad = middle
-		}
-	}
-	op, doc := operations[good], jsondoc.Parse(object)
+// explainFailedPatch names the operation that does not apply, and corrects it where it can.
+func (c *call) explainFailedPatch(patch jsonpatch.Patch, operations []operation, err error) findings.Finding {
+	index, before := firstFailure(c.Review.Object, patch)
+	doc := jsondoc.Parse(before)
+	op := operations[index]
 	if c.Review.IsSecret() && op.Value != nil {
 		op.Value = json.RawMessage(`"…"`)
 	}
-	which := fmt.Sprintf("operation %d of %d (%s %s)", good+1, len(patch), op.Op, op.Path)
-	path := jsondoc.ParsePointer(op.Path)
+	which := fmt.Sprintf("operation %d of %d (%s %s)", index+1, len(patch), op.Op, op.Path)
+
 	if !strings.HasPrefix(op.Path, "/") {
-		fixed := op
-		fixed.Path = "/" + strings.ReplaceAll(op.Path, ".", "/")
-		return findings.New(findings.Error, findings.PatchDoesNotApply, "%s: the path is not a JSON pointer", which).Try("write %s", fixed)
+		op.Path = "/" + strings.ReplaceAll(op.Path, ".", "/")
+		return findings.New(findings.Error, findings.PatchDoesNotApply, "%s: the path is not a JSON pointer", which).
+			Try("write %s", op)
 	}
+	path := jsondoc.ParsePointer(op.Path)
 	if escaped, ok := escapeKey(doc, path); ok {
-		return findings.New(findings.Error, findings.PatchUnescapedKey, "%s: the / in the key %q is read as a step down", which, escaped.Last()).
+		return findings.New(findings.Error, findings.PatchUnescapedKey,
+			"%s: the / in the key %q is read as a step down", which, escaped.Last()).
 			Try("write / as ~1: %s", corrected(doc, op, escaped))
 	}
-	if missing := firstMissing(doc, path.Parent()); missing != nil && (op.Op == "add" || op.Op == "replace") {
+	if missing := firstMissing(doc, path.Parent()); missing != nil && op.sets() {
 		return findings.New(findings.Error, findings.PatchMissingParent, "%s: the object has no %s", which, missing).
 			Try("when it is absent, create it: %s", corrected(doc, op, path))
 	}
-	return findings.New(findings.Error, findings.PatchDoesNotApply, "%s does not apply: %s", which, c.quote([]byte(err.Error()))).
+	return findings.New(findings.Error, findings.PatchDoesNotApply,
+		"%s does not apply: %s", which, c.quote([]byte(err.Error()))).
 		Try("make the patch against request.object as it came, and remove list items from the last to the first")
+}
+
+// firstFailure bisects a patch that fails. It also returns the object as the operations before that one leave it.
+func firstFailure(object []byte, patch jsonpatch.Patch) (index int, before []byte) {
+	applied := 0
+	failsBy := len(patch)
+	for failsBy-applied > 1 {
+		middle := (applied + failsBy) / 2
+		next, err := apply(object, patch[applied:middle])
+		if err != nil {
+			failsBy = middle
+			continue
+		}
+		applied = middle
+		object = next
+	}
+	return applied, object
 }
 
 // firstMissing returns the start of path that is absent or null.
@@ -172,14 +200,16 @@ func firstMissing(doc jsondoc.Value, path jsondoc.Path) jsondoc.Path {
 
 // isStringMap reports whether a field is one of the maps from free keys to strings.
 func isStringMap(field string) bool {
-	return slices.Contains([]string{"labels", "annotations", "matchLabels", "nodeSelector", "limits", "requests"}, field)
+	return slices.Contains([]string{"labels", "annotations", "matchLabels", "nodeSelector", "limits", "requests"},
+		field)
 }
 
 // escapeKey joins the steps that were meant as one key.
 func escapeKey(doc jsondoc.Value, path jsondoc.Path) (jsondoc.Path, bool) {
-	for i := 0; i < len(path)-1; i++ {
-		joined := path[:i].With(strings.Join(path[i:], "/"))
-		if _, exists := jsondoc.Lookup(doc, joined...); exists || i > 0 && isStringMap(path[i-1]) {
+	for i := range len(path) - 1 {
+		parent := path[:i]
+		joined := parent.With(strings.Join(path[i:], "/"))
+		if _, exists := jsondoc.Lookup(doc, joined...); exists || isStringMap(parent.Last()) {
 			return joined, true
 		}
 	}
@@ -188,19 +218,19 @@ func escapeKey(doc jsondoc.Value, path jsondoc.Path) (jsondoc.Path, bool) {
 
 // corrected moves op to path, and has it create the parents that are missing.
 func corrected(doc jsondoc.Value, op operation, path jsondoc.Path) operation {
-	if missing := firstMissing(doc, path.Parent()); missing != nil && op.Value != nil {
-		value := jsondoc.Parse(op.Value)
-		for ; len(path) > len(missing); path = path.Parent() {
-			if jsondoc.IsIndex(path.Last()) && !isStringMap(path.Parent().Last()) {
-				value = jsondoc.List{value}
-			} else {
-				value = jsondoc.Object{path.Last(): value}
-			}
-		}
-		op.Op, op.Value = "add", jsondoc.Encode(value)
+	missing := firstMissing(doc, path.Parent())
+	if missing == nil || op.Value == nil {
+		op.Path = path.Pointer()
+		return op
 	}
-	op.Path = path.Pointer()
-	return op
-}
 
-func isNull(raw json.RawMessage) bool { return len(raw) == 0 || string(raw) == "null" }
+	value := jsondoc.Parse(op.Value)
+	for ; len(path) > len(missing); path = path.Parent() {
+		if jsondoc.IsIndex(path.Last()) && !isStringMap(path.Parent().Last()) {
+			value = jsondoc.List{value}
+		} else {
+			value = jsondoc.Object{path.Last(): value}
+		}
+	}
+	return operation{Op: "add", Path: missing.Pointer(), From: op.From, Value: jsondoc.Encode(value)}
+}

@@ -2,7 +2,7 @@ package analyze
 
 import (
 	"bytes"
-	"encoding/json"
+	"net/http"
 	"reflect"
 	"regexp"
 	"slices"
@@ -11,17 +11,23 @@ import (
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/diagnose/findings"
-	"github.com/whdev/whdev/proxy"
 )
 
+// These read a webhook's own words, in any language and framework, so they give only hints.
 var (
-	recoveredPanic = regexp.MustCompile(`^panic: |\[recovered\]|runtime error: |^internal error occurred during conversion`)
-	nothingToRead  = regexp.MustCompile(`(?i)no content to decode|unexpected end of JSON|NoneType|of (null|undefined)|NullPointer|nil pointer|object is (nil|null|missing|empty)|empty (object|body)`)
-	noName         = regexp.MustCompile(`(?i)name (is |may not be |must not be |cannot be |can't be )(empty|required|missing)|(empty|missing|no) (\w+ )?name\b|KeyError: 'name'`)
+	recoveredPanic = regexp.MustCompile(`^panic: |\[recovered\]|runtime error: |` +
+		`^internal error occurred during conversion`)
+	nothingToRead = regexp.MustCompile(`(?i)no content to decode|unexpected end of JSON|NoneType|of (null|undefined)|` +
+		`NullPointer|nil pointer|object is (nil|null|missing|empty)|empty (object|body)`)
+	noName = regexp.MustCompile(`(?i)name (is |may not be |must not be |cannot be |can't be )` +
+		`(empty|required|missing)|(empty|missing|no) (\w+ )?name\b|KeyError: 'name'`)
+	unknownField = regexp.MustCompile(`(?i)(?:unknown|unrecognized|unexpected) (?:field|keyword argument) ` +
+		`\\?["'` + "`" + `]([\w.]+)`)
+	serverField = regexp.MustCompile(`(^|\.)(managedFields|creationTimestamp|uid|generation|resourceVersion|` +
+		`deletionTimestamp|status|requestKind|requestResource|options|dryRun|oldObject)$`)
+	versionTrouble = regexp.MustCompile(`(?i)no kind|not registered|unable to decode|cannot unmarshal|` +
+		`(unsupported|unexpected|wrong) (api ?)?version`)
 	mentionsDryRun = regexp.MustCompile(`(?i)dry.?run`)
-	unknownField   = regexp.MustCompile(`(?i)(?:unknown|unrecognized|unexpected) (?:field|keyword argument) \\?["'` + "`" + `]([\w.]+)`)
-	serverField    = regexp.MustCompile(`(^|\.)(managedFields|creationTimestamp|uid|generation|resourceVersion|deletionTimestamp|status|requestKind|requestResource|options|dryRun|oldObject)$`)
-	versionTrouble = regexp.MustCompile(`(?i)no kind|not registered|unable to decode|cannot unmarshal|(unsupported|unexpected|wrong) (api ?)?version`)
 )
 
 // IsRecoveredPanic reports whether a response body dresses a panic as a refusal.
@@ -29,49 +35,100 @@ func IsRecoveredPanic(body []byte) bool {
 	if !bytes.Contains(body, []byte("panic")) && !bytes.Contains(body, []byte("error")) {
 		return false
 	}
+
 	reply := jsondoc.Parse(body)
-	return recoveredPanic.MatchString(jsondoc.Get[string](reply, "response", "status", "message") + jsondoc.Get[string](reply, "response", "result", "message"))
+	ofAdmission := jsondoc.Get[string](reply, "response", "status", "message")
+	ofConversion := jsondoc.Get[string](reply, "response", "result", "message")
+	return recoveredPanic.MatchString(ofAdmission + ofConversion)
+}
+
+// refusal is an admission call that the webhook denied or failed on.
+type refusal struct {
+	*call
+	// isCrash says that the handler did not mean to refuse.
+	isCrash bool
+	// said is the answer and the process's output.
+	said string
 }
 
 // explainAdmission looks for what it is about the request that the webhook
 // refused or failed on.
 func (c *call) explainAdmission() {
 	c.compareWithRecent()
-	crashed := findings.Has(c.Findings, findings.HandlerPanic) || findings.Has(c.Findings, findings.ProcessDied) || c.Response.Status >= 400 && !findings.Has(c.Findings, findings.WrongPath404)
+
+	handlerFailed := c.Response.Status >= http.StatusBadRequest && !c.has(findings.WrongPath404)
+	isCrash := c.crashed() || handlerFailed
 	if c.Verdict == Denied {
-		crashed = c.explainDenial()
-	} else if !crashed && !findings.Has(c.Findings, findings.UIDMismatch) {
+		isCrash = c.explainDenial()
+	} else if !isCrash && !c.has(findings.UIDMismatch) { // error branches often forget the uid
 		return
 	}
-	said := string(c.Response.Body) + strings.Join(c.Output, "\n")
-	review := c.Review
-	if review.Operation == "DELETE" && (crashed || nothingToRead.MatchString(c.Message)) {
-		c.add(findings.New(findings.Error, findings.NilObjectOnDelete, "on DELETE request.object is null, and the handler seems to read it").
+
+	r := refusal{call: c, isCrash: isCrash, said: string(c.Response.Body) + strings.Join(c.Output, "\n")}
+	r.checkNullObject()
+	r.checkMissingName()
+	r.checkUnknownField()
+	r.checkOtherVersion()
+}
+
+func (r refusal) checkNullObject() {
+	if r.Review.Operation != "DELETE" {
+		return
+	}
+	if r.isCrash || nothingToRead.MatchString(r.Message) {
+		r.add(findings.New(findings.Error, findings.NilObjectOnDelete,
+			"on DELETE request.object is null, and the handler seems to read it").
 			Try("read request.oldObject on DELETE, or take DELETE out of the rules"))
 	}
-	if review.Operation == "CREATE" && review.Name == "" && (crashed || noName.MatchString(said)) {
-		f := emptyName("the webhook failed on an object that has no name yet")
-		if !noName.MatchString(said) {
-			f.Severity = findings.Advice
-		}
-		c.add(f)
+}
+
+func (r refusal) checkMissingName() {
+	if r.Review.Operation != "CREATE" || r.Review.Name != "" {
+		return
 	}
-	if field := unknownField.FindStringSubmatch(said); field != nil {
-		f := findings.New(findings.Advice, findings.StrictDecodeUnknownField, "the handler refuses the field %q because it does not know it", field[1]).
-			Try("ignore unknown fields: the API server adds its own, and newer clusters add more")
-		if serverField.MatchString(field[1]) {
-			f.Severity, f.Cause = findings.Error, "the API server sets that field, not the user"
-		}
-		c.add(f)
+
+	f := emptyName("the webhook failed on an object that has no name yet")
+	switch {
+	case noName.MatchString(r.said):
+		r.add(f)
+	case r.isCrash:
+		f.Severity = findings.Advice
+		r.add(f)
 	}
-	if asked := review.RequestKind; asked != nil && *asked != review.ObjectKind {
-		f := findings.New(findings.Advice, findings.MatchPolicyWrongVersion, "the request was for %s %s, and matchPolicy: Equivalent sent it here as %s", asked.Version, asked.Kind, review.ObjectKind.Version).
-			Try("if each version has its own webhook, set matchPolicy: Exact on them")
-		if crashed || versionTrouble.MatchString(said) {
-			f.Severity = findings.Warning
-		}
-		c.add(f)
+}
+
+func (r refusal) checkUnknownField() {
+	parts := unknownField.FindStringSubmatch(r.said)
+	if parts == nil {
+		return
 	}
+
+	field := parts[1]
+	f := findings.New(findings.Advice, findings.StrictDecodeUnknownField,
+		"the handler refuses the field %q because it does not know it", field).
+		Try("ignore unknown fields: the API server adds its own, and newer clusters add more")
+	if serverField.MatchString(field) {
+		f.Severity = findings.Error
+		f.Cause = "the API server sets that field, not the user"
+	}
+	r.add(f)
+}
+
+func (r refusal) checkOtherVersion() {
+	asked := r.Review.RequestKind
+	sent := r.Review.ObjectKind
+	if asked == nil || *asked == sent {
+		return
+	}
+
+	f := findings.New(findings.Advice, findings.MatchPolicyWrongVersion,
+		"the request was for %s %s, and matchPolicy: Equivalent sent it here as %s",
+		asked.Version, asked.Kind, sent.Version).
+		Try("if each version has its own webhook, set matchPolicy: Exact on them")
+	if r.isCrash || versionTrouble.MatchString(r.said) {
+		f.Severity = findings.Warning
+	}
+	r.add(f)
 }
 
 func emptyName(format string, args ...any) findings.Finding {
@@ -83,7 +140,8 @@ func emptyName(format string, args ...any) findings.Finding {
 // explainDenial reports whether the denial is really a crash.
 func (c *call) explainDenial() bool {
 	if recoveredPanic.MatchString(c.Message) {
-		c.add(withTrace(c.Exchange, findings.New(findings.Error, findings.HandlerPanic, "the handler panicked and its framework recovered, so this is a denial that failurePolicy cannot ignore")))
+		c.add(withTrace(c.Exchange, findings.New(findings.Error, findings.HandlerPanic,
+			"the handler panicked and its framework recovered, so this is a denial that failurePolicy cannot ignore")))
 		return true
 	}
 	if c.Message == "" {
@@ -93,21 +151,24 @@ func (c *call) explainDenial() bool {
 		c.add(dryRunRejected("the webhook denies the request because it is a dry run"))
 	}
 	if c.onlyRemovesFinalizers() {
-		c.add(findings.New(findings.Error, findings.FinalizerRemovalDenied, "the denied update only removes a finalizer, so the object stays Terminating").
+		c.add(findings.New(findings.Error, findings.FinalizerRemovalDenied,
+			"the denied update only removes a finalizer, so the object stays Terminating").
 			Try("allow updates to an object with a deletionTimestamp when its spec has not changed"))
 	}
 	return false
 }
 
 func (c *call) noReason() findings.Finding {
-	f := findings.New(findings.Warning, findings.DeniedNoReason, "the request was denied without a message").Try(`set response.status.message`)
+	f := findings.New(findings.Warning, findings.DeniedNoReason, "the request was denied without a message").
+		Try(`set response.status.message`)
 	response := jsondoc.Get[jsondoc.Object](jsondoc.Parse(c.Response.Body), "response")
-	unknown := slices.DeleteFunc(jsondoc.Keys(response), func(key string) bool {
-		return slices.Contains([]string{"uid", "allowed", "status", "patch", "patchType", "auditAnnotations", "warnings"}, key)
-	})
 	if _, ok := response["allowed"]; !ok && response != nil {
-		f.Message, f.Fix = `the answer has no "allowed", which means denied`, `set "allowed": true, or false with a status.message`
+		f.Message = `the answer has no "allowed", which means denied`
+		f.Fix = `set "allowed": true, or false with a status.message`
 	}
+
+	known := []string{"uid", "allowed", "status", "patch", "patchType", "auditAnnotations", "warnings"}
+	unknown := slices.DeleteFunc(jsondoc.Keys(response), func(key string) bool { return slices.Contains(known, key) })
 	if len(unknown) > 0 {
 		f.Cause = "the API server ignores the response's " + words.List(unknown)
 	}
@@ -118,11 +179,14 @@ func (c *call) onlyRemovesFinalizers() bool {
 	if c.Review.Operation != "UPDATE" {
 		return false
 	}
-	is, was := jsondoc.Parse(c.Review.Object), jsondoc.Parse(c.Review.OldObject)
+
+	was := jsondoc.Parse(c.Review.OldObject)
+	is := jsondoc.Parse(c.Review.Object)
 	finalizers := func(object jsondoc.Value) int {
 		return len(jsondoc.Get[jsondoc.List](object, "metadata", "finalizers"))
 	}
-	if jsondoc.Get[string](was, "metadata", "deletionTimestamp") == "" || finalizers(is) >= finalizers(was) {
+	terminating := jsondoc.Get[string](was, "metadata", "deletionTimestamp") != ""
+	if !terminating || finalizers(is) >= finalizers(was) {
 		return false
 	}
 	return reflect.DeepEqual(withoutMetadata(is, "finalizers"), withoutMetadata(was, "finalizers"))
@@ -138,41 +202,6 @@ func withoutMetadata(object jsondoc.Value, keys ...string) jsondoc.Value {
 
 func dryRunRejected(message string) findings.Finding {
 	return findings.New(findings.Warning, findings.DryRunRejected, "%s", message).
-		Try("give a dry run the same answer and only skip side effects; kubectl diff and server-side dry runs depend on it")
-}
-
-// pastCall is enough of a call to compare a dry run with the real request.
-type pastCall struct {
-	webhook, operation, namespace, name string
-	dryRun                              bool
-	object                              json.RawMessage
-}
-
-const (
-	maxRecent       = 32
-	maxRecentObject = 64 << 10
-)
-
-// compareWithRecent finds a denied dry run and an allowed real request that
-// are otherwise the same, in either order.
-func (c *call) compareWithRecent() {
-	r := c.Review
-	telling := r.DryRun && c.Verdict == Denied || !r.DryRun && c.Outcome == Accept
-	if !telling || len(r.Object) > maxRecentObject || c.Hook.Type == proxy.Conversion {
-		return
-	}
-	this := pastCall{c.Hook.Name, r.Operation, r.Namespace, r.Name, r.DryRun, r.Object}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	differs := slices.ContainsFunc(c.recent, func(past pastCall) bool {
-		return past.dryRun != this.dryRun && past.name == this.name && past.namespace == this.namespace &&
-			past.webhook == this.webhook && past.operation == this.operation &&
-			reflect.DeepEqual(withoutMetadata(jsondoc.Parse(past.object)), withoutMetadata(jsondoc.Parse(this.object)))
-	})
-	c.recent = append(c.recent[max(len(c.recent)-maxRecent, 0):], this)
-	if differs && !mentionsDryRun.MatchString(c.Message) {
-		f := dryRunRejected("the same request was denied as a dry run and allowed for real")
-		f.Severity = findings.Advice // the webhook's code or the cluster may have changed in between
-		c.add(f)
-	}
+		Try("give a dry run the same answer and only skip side effects; " +
+			"kubectl diff and server-side dry runs depend on it")
 }

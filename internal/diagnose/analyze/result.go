@@ -44,12 +44,14 @@ func (c *call) judgeResult(operations []operation) {
 	r := result{call: c, operations: operations}
 	r.checkLabels()
 	r.checkEmptyName()
+
 	// Setting single labels and annotations, the commonest patch, can do no
 	// other harm, and the objects need not be parsed for it.
 	if !slices.ContainsFunc(operations, func(op operation) bool { return !setsOneKey.MatchString(op.Path) }) {
 		return
 	}
-	r.before, r.after = jsondoc.Parse(c.Review.Object), jsondoc.Parse(c.Patched)
+	r.before = jsondoc.Parse(c.Review.Object)
+	r.after = jsondoc.Parse(c.Patched)
 	r.checkIdentity()
 	r.checkReplacedMaps()
 	r.checkRemovedFields()
@@ -62,19 +64,26 @@ var setsOneKey = regexp.MustCompile(`^/metadata/(labels|annotations)/`)
 // decodes checks that a built-in object still fits its Go type, as the API
 // server requires.
 func (c *call) decodes() bool {
-	key := soundPatch{c.Review.ObjectKind, sha256.Sum256(c.Patch)}
+	key := soundPatch{kind: c.Review.ObjectKind, patch: sha256.Sum256(c.Patch)}
 	c.mu.Lock()
 	known := c.soundPatches[key]
 	c.mu.Unlock()
-	typed, err := scheme.Scheme.New(schema.GroupVersionKind(c.Review.ObjectKind))
-	if known || err != nil {
+	if known {
 		return true
 	}
+
+	typed, err := scheme.Scheme.New(schema.GroupVersionKind(c.Review.ObjectKind))
+	if err != nil {
+		return true // it is not a built-in kind
+	}
 	if err := kubejson.UnmarshalCaseSensitivePreserveInts(c.Patched, typed); err != nil {
-		c.reject(findings.New(findings.Error, findings.PatchInvalidResult, "the patched object is not a valid %s: %s", c.Review.ObjectKind.Kind, strings.TrimPrefix(err.Error(), "json: ")).
+		c.reject(findings.New(findings.Error, findings.PatchInvalidResult,
+			"the patched object is not a valid %s: %s",
+			c.Review.ObjectKind.Kind, strings.TrimPrefix(err.Error(), "json: ")).
 			Try("give the value the field's type; labels, annotations and env values are strings"))
 		return false
 	}
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.soundPatches) >= maxSoundPatches {
@@ -93,7 +102,7 @@ func (r result) refuse(f findings.Finding) {
 // stringsSet visits every string that the patch sets.
 func (r result) stringsSet(visit func(jsondoc.Path, string)) {
 	for _, op := range r.operations {
-		if op.Op != "add" && op.Op != "replace" {
+		if !op.sets() {
 			continue
 		}
 		at := jsondoc.ParsePointer(op.Path)
@@ -107,15 +116,23 @@ func (r result) stringsSet(visit func(jsondoc.Path, string)) {
 }
 
 func (r result) checkLabels() {
+	if r.Review.SubResource != "" {
+		return
+	}
 	r.stringsSet(func(path jsondoc.Path, value string) {
-		if len(path) != 3 || !path.Under("metadata", "labels") || r.Review.SubResource != "" {
+		if len(path) != 3 || !path.Under("metadata", "labels") {
 			return
 		}
-		errs := metavalidation.ValidateLabels(map[string]string{path.Last(): value}, field.NewPath("metadata", "labels"))
-		if len(errs) > 0 && jsondoc.Get[string](jsondoc.Parse(r.Patched), path...) == value {
-			r.refuse(findings.New(findings.Error, findings.PatchInvalidResult, "the patch sets a label that the API server refuses: %s=%s", path.Last(), words.Cut(value, 80)).
-				Try("keep to 63 letters, digits, -, _ and ., with a letter or digit at each end, or use an annotation"))
+		label := map[string]string{path.Last(): value}
+		if len(metavalidation.ValidateLabels(label, field.NewPath("metadata", "labels"))) == 0 {
+			return
 		}
+		if jsondoc.Get[string](jsondoc.Parse(r.Patched), path...) != value {
+			return // a later operation has replaced it
+		}
+		r.refuse(findings.New(findings.Error, findings.PatchInvalidResult,
+			"the patch sets a label that the API server refuses: %s=%s", path.Last(), words.Cut(value, 80)).
+			Try("keep to 63 letters, digits, -, _ and ., with a letter or digit at each end, or use an annotation"))
 	})
 }
 
@@ -126,14 +143,25 @@ func (r result) checkEmptyName() {
 	if r.Review.Name != "" || r.Review.Operation != "CREATE" {
 		return
 	}
-	prefix := webhook.HeadOf(r.Review.Object).Metadata.GenerateName
+	generateName := webhook.HeadOf(r.Review.Object).Metadata.GenerateName
 	r.stringsSet(func(path jsondoc.Path, value string) {
-		isName := strings.HasSuffix(strings.ToLower(path.Last()), "name")
-		hole := emptySegment.MatchString(value) && (prefix == "" || !strings.HasSuffix(value, prefix)) || value == "" && isName
-		if hole && (isName || path.Under("metadata") || path.Last() == "value") && path.Last() != "generateName" {
+		if looksMadeFromEmptyName(path, value, generateName) {
 			r.add(emptyName("the patch sets %s to %q, which looks made from the object's name", path, value))
 		}
 	})
+}
+
+func looksMadeFromEmptyName(path jsondoc.Path, value, generateName string) bool {
+	isName := strings.HasSuffix(strings.ToLower(path.Last()), "name")
+	mayHoldName := isName || path.Under("metadata") || path.Last() == "value"
+	if !mayHoldName || path.Last() == "generateName" {
+		return false
+	}
+	if value == "" {
+		return isName
+	}
+	usesGenerateName := generateName != "" && strings.HasSuffix(value, generateName)
+	return emptySegment.MatchString(value) && !usesGenerateName
 }
 
 func (r result) checkIdentity() {
@@ -142,54 +170,58 @@ func (r result) checkIdentity() {
 		paths = append(paths, jsondoc.Path{"metadata", "name"})
 	}
 	for _, path := range paths {
-		if was, is := jsondoc.Get[string](r.before, path...), jsondoc.Get[string](r.after, path...); was != is && was != "" && is != "" {
-			r.refuse(findings.New(findings.Error, findings.PatchInvalidResult, "the patch changes %s from %q to %q, which the API server refuses", path, was, is).Try("leave %s as it is", path))
+		was := jsondoc.Get[string](r.before, path...)
+		is := jsondoc.Get[string](r.after, path...)
+		if was != is && was != "" && is != "" {
+			r.refuse(findings.New(findings.Error, findings.PatchInvalidResult,
+				"the patch changes %s from %q to %q, which the API server refuses", path, was, is).
+				Try("leave %s as it is", path))
 		}
 	}
 }
 
 func (r result) checkReplacedMaps() {
-	set := map[string][]string{} // the keys that earlier operations put in each map
+	added := map[string][]string{} // the keys that earlier operations put in each map, by its pointer
 	for _, op := range r.operations {
-		path := jsondoc.ParsePointer(op.Path)
-		if op.Op != "add" && op.Op != "replace" {
+		if !op.sets() {
 			continue
 		}
+		path := jsondoc.ParsePointer(op.Path)
 		if parent := path.Parent(); isStringMap(parent.Last()) {
-			set[parent.Pointer()] = append(set[parent.Pointer()], path.Last())
+			added[parent.Pointer()] = append(added[parent.Pointer()], path.Last())
 		}
 		if !slices.Contains([]string{"labels", "annotations", "nodeSelector"}, path.Last()) {
 			continue
 		}
-		kept := jsondoc.Get[jsondoc.Object](r.after, path...)
-		lost := slices.DeleteFunc(append(jsondoc.Keys(jsondoc.Get[jsondoc.Object](r.before, path...)), set[op.Path]...), func(key string) bool {
-			_, ok := kept[key]
-			return ok
+
+		had := append(jsondoc.Keys(jsondoc.Get[jsondoc.Object](r.before, path...)), added[op.Path]...)
+		final := jsondoc.Get[jsondoc.Object](r.after, path...)
+		lost := slices.DeleteFunc(had, func(key string) bool {
+			_, kept := final[key]
+			return kept
 		})
 		if len(lost) > 0 {
-			r.add(findings.New(findings.Warning, findings.PatchReplacesMap, "%s %s replaces the whole map, and loses %s", op.Op, op.Path, words.List(lost)).
+			r.add(findings.New(findings.Warning, findings.PatchReplacesMap,
+				"%s %s replaces the whole map, and loses %s", op.Op, op.Path, words.List(lost)).
 				Try("add the map only when it is absent, and otherwise one key at a time: %s/KEY", op.Path))
 		}
-		set[op.Path] = jsondoc.Keys(jsondoc.Get[jsondoc.Object](jsondoc.Parse(op.Value)))
+		added[op.Path] = jsondoc.Keys(jsondoc.Get[jsondoc.Object](jsondoc.Parse(op.Value)))
 	}
 }
 
 // recentField matches fields that older client libraries lack, which nobody
 // removes on purpose.
-var recentField = regexp.MustCompile(`/(initContainers/\d+/restartPolicy|restartPolicyRules|resizePolicy|schedulingGates|resourceClaims|claims|hostUsers|` +
-	`appArmorProfile|seccompProfile|supplementalGroupsPolicy|grpc|sleep|stopSignal|matchLabelKeys|mismatchLabelKeys|minDomains|nodeTaintsPolicy|nodeAffinityPolicy|` +
+var recentField = regexp.MustCompile(`/(initContainers/\d+/restartPolicy|restartPolicyRules|resizePolicy|` +
+	`schedulingGates|resourceClaims|claims|hostUsers|appArmorProfile|seccompProfile|supplementalGroupsPolicy|` +
+	`grpc|sleep|stopSignal|matchLabelKeys|mismatchLabelKeys|minDomains|nodeTaintsPolicy|nodeAffinityPolicy|` +
 	`recursiveReadOnly|clusterTrustBundle|podFailurePolicy|timeZone|trafficDistribution|managedFields)$`)
 
 func (r result) checkRemovedFields() {
-	severity, removed := findings.Advice, []string(nil)
+	severity := findings.Advice
+	var removed []string
 	for _, op := range r.operations {
 		path := jsondoc.ParsePointer(op.Path)
-		freeKey := isStringMap(path.Parent().Last()) || path.Under("data") || path.Last() == "finalizers"
-		if op.Op != "remove" || jsondoc.IsIndex(path.Last()) || freeKey {
-			continue
-		}
-		was, _ := jsondoc.Lookup(r.before, path...)
-		if _, back := jsondoc.Lookup(r.after, path...); back || jsondoc.IsZero(was) && was != false {
+		if op.Op != "remove" || !r.losesField(path) {
 			continue
 		}
 		removed = append(removed, path.String())
@@ -197,36 +229,70 @@ func (r result) checkRemovedFields() {
 			severity = findings.Warning
 		}
 	}
+
 	if len(removed) > 0 {
-		r.add(findings.New(severity, findings.DropsUnknownFields, "the patch removes %s from the object", words.List(removed)).
-			Because("unless that is meant, the handler decodes into types that lack the field, and diffs the result against the request").
+		r.add(findings.New(severity, findings.DropsUnknownFields,
+			"the patch removes %s from the object", words.List(removed)).
+			Because("unless that is meant, the handler decodes into types that lack the field, " +
+				"and diffs the result against the request").
 			Try("diff two encodings of the same type, or build the patch by hand; whdev check tells for sure"))
 	}
 }
 
+// losesField reports whether path is a struct's field that had a value, and is gone.
+func (r result) losesField(path jsondoc.Path) bool {
+	isMapKey := isStringMap(path.Parent().Last()) || path.Under("data")
+	if isMapKey || jsondoc.IsIndex(path.Last()) || path.Last() == "finalizers" {
+		return false
+	}
+
+	was, _ := jsondoc.Lookup(r.before, path...)
+	_, remains := jsondoc.Lookup(r.after, path...)
+	// An explicit false comes from a pointer, and means something.
+	hadValue := !jsondoc.IsZero(was) || was == false
+	return hadValue && !remains
+}
+
 // uniqueKey names the field that must differ among a list's items.
 func uniqueKey(list string) string {
-	return map[string]string{"containers": "name", "initContainers": "name", "volumes": "name", "volumeMounts": "mountPath"}[list]
+	switch list {
+	case "containers", "initContainers", "volumes":
+		return "name"
+	case "volumeMounts":
+		return "mountPath"
+	}
+	return ""
 }
 
 func (r result) checkDuplicates() {
-	builtIn := scheme.Scheme.Recognizes(schema.GroupVersionKind(r.Review.ObjectKind))
 	jsondoc.Walk(r.after, func(path jsondoc.Path, value jsondoc.Value) bool {
-		items, isList := value.(jsondoc.List)
-		if key := uniqueKey(path.Last()); isList && key != "" {
-			name, repeated := repeatedItem(items, key)
-			if _, already := repeatedItem(jsondoc.Get[jsondoc.List](r.before, path...), key); repeated && !already {
-				f := findings.New(findings.Error, findings.NotIdempotent, "the patch adds %q to %s, which already has it", name, path).
-					Try("add it only when it is absent: a webhook also sees its own output, on updates, copies and reinvocation")
-				if builtIn {
-					r.refuse(f)
-				} else {
-					r.add(f)
-				}
-			}
+		if items, isList := value.(jsondoc.List); isList {
+			r.checkDuplicatesIn(path, items)
 		}
 		return !path.Under("metadata")
 	})
+}
+
+func (r result) checkDuplicatesIn(path jsondoc.Path, items jsondoc.List) {
+	key := uniqueKey(path.Last())
+	if key == "" {
+		return
+	}
+	name, repeated := repeatedItem(items, key)
+	_, repeatedBefore := repeatedItem(jsondoc.Get[jsondoc.List](r.before, path...), key)
+	if !repeated || repeatedBefore {
+		return
+	}
+
+	f := findings.New(findings.Error, findings.NotIdempotent,
+		"the patch adds %q to %s, which already has it", name, path).
+		Try("add it only when it is absent: a webhook also sees its own output, on updates, copies and reinvocation")
+	builtIn := scheme.Scheme.Recognizes(schema.GroupVersionKind(r.Review.ObjectKind))
+	if builtIn {
+		r.refuse(f)
+	} else {
+		r.add(f)
+	}
 }
 
 func repeatedItem(items jsondoc.List, key string) (string, bool) {
@@ -242,16 +308,19 @@ func repeatedItem(items jsondoc.List, key string) (string, bool) {
 }
 
 func (r result) checkPodUpdate() {
-	if r.Review.Operation != "UPDATE" || r.Review.Resource.Group != "" || r.Review.Resource.Resource != "pods" || r.Review.SubResource != "" {
+	isPod := r.Review.Resource.Group == "" && r.Review.Resource.Resource == "pods" && r.Review.SubResource == ""
+	if !isPod || r.Review.Operation != "UPDATE" {
 		return
 	}
-	stored, patched := fixedPodSpec(r.Review.OldObject), fixedPodSpec(r.Patched)
+	stored := fixedPodSpec(r.Review.OldObject)
 	if !reflect.DeepEqual(stored, fixedPodSpec(r.Review.Object)) {
 		return // the user's own request changes it
 	}
+
 	// Lost against the stored pod gives what the patch added or replaced.
-	if changes := jsondoc.Lost(stored, patched, stored); len(changes) > 0 {
-		r.refuse(findings.New(findings.Error, findings.ImmutableOnUpdate, "the patch changes spec.%s on a pod UPDATE, and a pod's spec is fixed once it is created", changes[0].Path).
+	if changes := jsondoc.Lost(stored, fixedPodSpec(r.Patched), stored); len(changes) > 0 {
+		r.refuse(findings.New(findings.Error, findings.ImmutableOnUpdate,
+			"the patch changes spec.%s on a pod UPDATE, and a pod's spec is fixed once it is created", changes[0].Path).
 			Try("mutate pods on CREATE only; as it is, labels and finalizers of older pods cannot be changed"))
 	}
 }
@@ -266,8 +335,11 @@ func fixedPodSpec(pod json.RawMessage) jsondoc.Object {
 	for _, key := range mutable {
 		delete(spec, key)
 	}
-	for _, container := range slices.Concat(jsondoc.Get[jsondoc.List](spec, "containers"), jsondoc.Get[jsondoc.List](spec, "initContainers")) {
-		jsondoc.Delete(container, "image")
+
+	for _, list := range []string{"containers", "initContainers"} {
+		for _, container := range jsondoc.Get[jsondoc.List](spec, list) {
+			jsondoc.Delete(container, "image")
+		}
 	}
 	return spec
 }

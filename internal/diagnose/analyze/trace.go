@@ -27,21 +27,29 @@ func (t Trace) String() string {
 	return t.Error + ", at " + t.Location
 }
 
+// maxErrorLength limits Trace.Error.
+const maxErrorLength = 200
+
 var (
 	goPanic = regexp.MustCompile(`(?:http2?: panic serving \S+: |^panic: |^fatal error: |"panic": ?")([^"]*)`)
 	goFrame = regexp.MustCompile(`^\s+((?:[A-Za-z]:)?\S[^:]*\.go):(\d+)`)
-	// Library code is in the module cache, a vendor directory, or the standard
-	// library, whose functions have no dot before their first slash.
-	goLibrary = regexp.MustCompile(`@v\d|/vendor/|(^|/src/)(runtime|net|internal|reflect|sync|encoding|crypto|strings|bytes|slices|maps|sort|regexp|fmt|io|bufio|strconv|context|log|time|os)/([a-z0-9]+/)*[a-z0-9_]+\.go$`)
+	// Library code is in the module cache, a vendor directory, or the standard library.
+	goLibrary = regexp.MustCompile(`@v\d|/vendor/|(^|/src/)(runtime|net|internal|reflect|sync|encoding|crypto|` +
+		`strings|bytes|slices|maps|sort|regexp|fmt|io|bufio|strconv|context|log|time|os)/([a-z0-9]+/)*[a-z0-9_]+\.go$`)
 
-	pythonFrame = regexp.MustCompile(`^\s*File "([^"]+)", line (\d+)`)
-	pythonError = regexp.MustCompile(`^[A-Za-z_][\w.]*(: .*)?$`)
-	pythonOther = regexp.MustCompile(`site-packages|dist-packages|[/\\][lL]ib[/\\](python[\d.]+[/\\]|http[/\\]|json[/\\]|socketserver)|^<`)
+	pythonFrame   = regexp.MustCompile(`^\s*File "([^"]+)", line (\d+)`)
+	pythonError   = regexp.MustCompile(`^[A-Za-z_][\w.]*(: .*)?$`)
+	pythonLibrary = regexp.MustCompile(`site-packages|dist-packages|` +
+		`[/\\][lL]ib[/\\](python[\d.]+[/\\]|http[/\\]|json[/\\]|socketserver)|^<`)
 
-	thrown    = regexp.MustCompile(`(?:^|\s)((?:[a-z][\w$]*\.)*(?:[A-Z][\w$]*)?(?:Error|Exception)(?: \[\w+\])?(?:: .*)?)$`)
-	nodeFrame = regexp.MustCompile(`^\s+at (?:.*\()?(?:file://)?([^()]+?):(\d+):\d+\)?(?: \{)?$`)
-	javaFrame = regexp.MustCompile(`^\s+at (?:\S+/)?([\w.$<>]+)\(([\w$]+\.(?:java|kt|scala)):(\d+)\)`)
-	javaOther = regexp.MustCompile(`^(java|javax|jakarta|jdk|sun|com\.sun|kotlin|scala|org\.(springframework|apache|eclipse|jboss)|io\.(quarkus|vertx|netty|fabric8|micronaut|javaoperatorsdk)|com\.(fasterxml|google))\.`)
+	thrown = regexp.MustCompile(`(?:^|\s)((?:[a-z][\w$]*\.)*(?:[A-Z][\w$]*)?(?:Error|Exception)` +
+		`(?: \[\w+\])?(?:: .*)?)$`)
+	nodeFrame   = regexp.MustCompile(`^\s+at (?:.*\()?(?:file://)?([^()]+?):(\d+):\d+\)?(?: \{)?$`)
+	nodeLibrary = regexp.MustCompile(`node:|node_modules`)
+	javaFrame   = regexp.MustCompile(`^\s+at (?:\S+/)?([\w.$<>]+)\(([\w$]+\.(?:java|kt|scala)):(\d+)\)`)
+	javaLibrary = regexp.MustCompile(`^(java|javax|jakarta|jdk|sun|com\.sun|kotlin|scala|` +
+		`org\.(springframework|apache|eclipse|jboss)|io\.(quarkus|vertx|netty|fabric8|micronaut|javaoperatorsdk)|` +
+		`com\.(fasterxml|google))\.`)
 )
 
 // ParseTrace finds the last Go, Python, Node or Java stack trace in a
@@ -54,7 +62,7 @@ func ParseTrace(output []string) (Trace, bool) {
 	for start := len(lines) - 1; start >= 0; start-- {
 		for _, parse := range []func([]string) (Trace, bool){goTrace, pythonTrace, thrownTrace} {
 			if trace, ok := parse(lines[start:]); ok {
-				trace.Error = words.Cut(strings.TrimSpace(trace.Error), 200)
+				trace.Error = words.Cut(strings.TrimSpace(trace.Error), maxErrorLength)
 				return trace, true
 			}
 		}
@@ -66,8 +74,12 @@ func ParseTrace(output []string) (Trace, bool) {
 // controller-runtime's, has put in one line.
 func unfoldJSON(line string) []string {
 	_, fields, _ := strings.Cut(line, "{")
+	if !strings.Contains(fields, `"stacktrace"`) {
+		return []string{line}
+	}
+
 	var entry struct{ Panic, Stacktrace string }
-	if !strings.Contains(fields, `"stacktrace"`) || json.Unmarshal([]byte("{"+fields), &entry) != nil || entry.Panic == "" {
+	if json.Unmarshal([]byte("{"+fields), &entry) != nil || entry.Panic == "" {
 		return []string{line}
 	}
 	return append([]string{"panic: " + entry.Panic}, strings.Split(entry.Stacktrace, "\n")...)
@@ -94,8 +106,10 @@ func goTrace(lines []string) (Trace, bool) {
 }
 
 func isGoLibrary(function, file string) bool {
-	first, _, _ := strings.Cut(function, "/")
-	if own := strings.HasPrefix(function, "main.") || strings.Contains(first, ".") && strings.Contains(function, "/"); own {
+	// The standard library's functions have no dot before their first slash.
+	host, _, hasPath := strings.Cut(function, "/")
+	inModule := hasPath && strings.Contains(host, ".")
+	if inModule || strings.HasPrefix(function, "main.") {
 		return strings.Contains(file, "@v") || strings.Contains(file, "/vendor/")
 	}
 	return goLibrary.MatchString(file)
@@ -107,7 +121,7 @@ func pythonTrace(lines []string) (Trace, bool) {
 	}
 	var trace Trace
 	for _, line := range lines[1:] {
-		if frame := pythonFrame.FindStringSubmatch(line); frame != nil && !pythonOther.MatchString(frame[1]) {
+		if frame := pythonFrame.FindStringSubmatch(line); frame != nil && !pythonLibrary.MatchString(frame[1]) {
 			trace.Location = relative(frame[1]) + ":" + frame[2]
 		} else if pythonError.MatchString(line) {
 			trace.Error = line
@@ -120,25 +134,34 @@ func pythonTrace(lines []string) (Trace, bool) {
 
 // thrownTrace reads Node's and Java's form: the error, then "at" lines.
 func thrownTrace(lines []string) (Trace, bool) {
-	if len(lines) < 2 || !strings.HasPrefix(strings.TrimSpace(lines[1]), "at ") {
+	isFrame := func(line string) bool { return strings.HasPrefix(strings.TrimSpace(line), "at ") }
+	if len(lines) < 2 || !isFrame(lines[1]) {
 		return Trace{}, false
 	}
 	head := thrown.FindStringSubmatch(lines[0])
 	if head == nil {
 		return Trace{}, false
 	}
+
 	trace := Trace{Error: head[1]}
 	for _, line := range lines[1:] {
-		if frame := javaFrame.FindStringSubmatch(line); frame != nil && !javaOther.MatchString(frame[1]) {
-			trace.Location = frame[2] + ":" + frame[3]
-		} else if frame := nodeFrame.FindStringSubmatch(line); frame != nil && !strings.Contains(frame[1], "node:") && !strings.Contains(frame[1], "node_modules") {
-			trace.Location = relative(frame[1]) + ":" + frame[2]
-		}
-		if trace.Location != "" || !strings.HasPrefix(strings.TrimSpace(line), "at ") {
+		trace.Location = ownLocation(line)
+		if trace.Location != "" || !isFrame(line) {
 			break
 		}
 	}
 	return trace, true
+}
+
+// ownLocation is the file and line of a Java or Node frame, or "" for one in a library.
+func ownLocation(line string) string {
+	if frame := javaFrame.FindStringSubmatch(line); frame != nil && !javaLibrary.MatchString(frame[1]) {
+		return frame[2] + ":" + frame[3]
+	}
+	if frame := nodeFrame.FindStringSubmatch(line); frame != nil && !nodeLibrary.MatchString(frame[1]) {
+		return relative(frame[1]) + ":" + frame[2]
+	}
+	return ""
 }
 
 // relative shortens a path in the working directory.

@@ -1,5 +1,17 @@
 // Package findings is the form in which whdev explains a problem, and the list of
-// its codes. The packages analyze, followup, doctor and check produce findings.
+// its codes. It imports nothing of whdev's.
+//
+// To add a finding, declare its Code in codes.go, and give it a row in
+// docs/findings.md; a test keeps the two in step. Then make it with New, in the
+// package that has the evidence, whose comment says where:
+//
+//   - diagnose/analyze, if one call shows it
+//   - calls/followup, if it takes a question to the cluster or the webhook after a call
+//   - diagnose/doctor, if manifests or a cluster show it without any call
+//   - diagnose/check, if it takes a request that is made for the purpose
+//
+// The message says what was observed, Because names a cause only where the
+// evidence singles one out, and Try says what to do. Every finding has a fix.
 package findings
 
 import (

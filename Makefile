@@ -1,5 +1,5 @@
 # Each target fetches the programs that it needs into the user's cache; see hack/tool.
-.PHONY: build demo test e2e lint fuzz bench docs dist relays
+.PHONY: build demo unit test e2e lint fuzz bench docs transcripts dist relays
 
 build:
 	go build -o bin/whdev ./cmd/whdev
@@ -7,12 +7,16 @@ build:
 demo: build
 	hack/tool control-plane go run ./hack/demo bin/whdev
 
+# This needs only Go.
+unit:
+	go test -short ./...
+
 test:
-	hack/tool control-plane hack/tool peers go test -race -timeout 40m ./...
+	WHDEV_TEST_NO_SKIP=1 hack/tool control-plane hack/tool peers hack/test
 
 # With E2E_KUBECONFIG=FILE these run on that cluster, such as kind's, and not on hack/cluster.
 e2e:
-	hack/tool peers hack/e2e
+	WHDEV_TEST_NO_SKIP=1 hack/tool peers hack/e2e
 
 lint:
 	go vet -tags e2e,bench ./...
@@ -27,6 +31,10 @@ bench:
 
 docs:
 	go test ./internal/cli -run TestReference -update
+
+# This rewrites what the transcripts expect. Read the diff before you keep it.
+transcripts:
+	WHDEV_TEST_UPDATE=1 hack/tool control-plane go test -count=1 ./internal/cli ./e2e/apiserver -run TestTranscripts
 
 # The relays must not stay, or a later plain build would embed stale ones.
 dist:

@@ -50,7 +50,8 @@ func TestAProjectsKubeconfigMustBeHarmless(t *testing.T) {
 func TestAProjectsKubeconfigGetsNoCredentialsFromFlags(t *testing.T) {
 	inEmptyDir(t, "")
 	writeFile(t, "config", projectKubeconfig("{token: a}"))
-	for flags, want := range map[string]string{"--token b": "credentials", "--client-key b": "credentials", "--as b": ""} {
+	refusals := map[string]string{"--token b": "credentials", "--client-key b": "credentials", "--as b": ""}
+	for flags, want := range refusals {
 		checkRefusal(t, flags, parseFlags(t, "--kubeconfig config "+flags).CheckProjectKubeconfig(), want)
 	}
 }

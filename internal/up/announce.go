@@ -10,9 +10,9 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/whdev/whdev/internal/base/words"
-	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/ui/term"
+	"github.com/whdev/whdev/internal/up/banner"
 	"github.com/whdev/whdev/internal/up/callpath"
 	"github.com/whdev/whdev/internal/up/session"
 )
@@ -43,19 +43,14 @@ func (r *run) readyEvent(s *session.Session) readyEvent {
 
 // describe tells the records and the views what the run now is.
 func (r *run) describe(s *session.Session) {
-	here, _ := os.Getwd() // it only helps to find the run again
-	record := records.Run{
-		ID:      r.id,
-		Started: r.started,
-		Dir:     here,
-		Context: s.Planner.Client.ContextName(),
-		Route:   string(s.Facts.Route),
-		Scope:   s.Desired.Scope.String(),
-	}
-	if s.Desired.NeedsWebhook() {
-		record.To = r.calls.Proxy.Target.String()
-	}
-	if err := record.Save(r.dir); err != nil {
+	err := r.calls.SaveRun(callpath.Description{
+		Started:      r.started,
+		Context:      s.Planner.Client.ContextName(),
+		Route:        string(s.Facts.Route),
+		Scope:        s.Desired.Scope.String(),
+		NeedsWebhook: s.Desired.NeedsWebhook(),
+	})
+	if err != nil {
 		r.console.WarnOnce("whdev logs will not find this run: %v", err)
 	}
 
@@ -70,32 +65,32 @@ func (r *run) describe(s *session.Session) {
 }
 
 func (r *run) suggestion(s *session.Session) string {
-	return suggestCommand(s.Desired, r.options.Cluster.Flags(), s.Planner.Client.Namespace)
+	return banner.SuggestCommand(s.Desired, r.options.Cluster.Flags(), s.Planner.Client.Namespace)
 }
 
 // announceStart prints the banner.
 func (r *run) announceStart(ctx context.Context, s *session.Session) {
 	r.describe(s)
 	ready := r.readyEvent(s)
-	rows := append([]row{{"scope", ready.Scope}}, webhookRows(s.Desired)...)
+	rows := append([]banner.Row{{"scope", ready.Scope}}, banner.WebhookRows(s.Desired)...)
 	if s.Desired.NeedsWebhook() {
 		to := r.calls.Proxy.Target.String()
 		if r.command == nil && !r.webhook.IsListening(ctx) {
 			to += ", where nothing listens yet: start the webhook"
 			go r.webhook.AnnounceWhenListening(r.life)
 		}
-		rows = append(rows, row{"calls go to", to})
+		rows = append(rows, banner.Row{"calls go to", to})
 	}
 	if fault := r.options.Calls.Fault; fault != "" {
-		rows = append(rows, row{"fault", fault + ", on every admission call"})
+		rows = append(rows, banner.Row{"fault", fault + ", on every admission call"})
 	}
 	if r.inspectorURL != "" {
-		rows = append(rows, row{"inspector", r.inspectorURL})
+		rows = append(rows, banner.Row{"inspector", r.inspectorURL})
 	}
 	if r.options.Sandbox {
-		rows = append(rows, row{"kubeconfig", "export KUBECONFIG=" + shellquote.Join(ready.Kubeconfig)})
+		rows = append(rows, banner.Row{"kubeconfig", "export KUBECONFIG=" + shellquote.Join(ready.Kubeconfig)})
 	}
-	rows = append(rows, row{"try", r.suggestion(s)})
+	rows = append(rows, banner.Row{"try", r.suggestion(s)})
 
 	took := words.Duration(time.Since(r.started))
 	r.console.Banner(fmt.Sprintf("Run %s is ready, in %s. Ctrl-C removes it.", r.id, took), rows)

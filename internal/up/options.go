@@ -6,12 +6,9 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube"
-	"github.com/whdev/whdev/internal/local/gateway"
 	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/up/callpath"
 	"github.com/whdev/whdev/internal/up/localwebhook"
@@ -43,7 +40,7 @@ type Options struct {
 
 // Check finds options that are wrong in themselves or together.
 func (o Options) Check() error {
-	for _, check := range []func() error{o.checkRoute, o.checkRegistered, o.checkProcess, o.checkRelay} {
+	for _, check := range []func() error{o.checkRoute, o.Registered.Check, o.Process.Check, o.checkRelay} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -74,34 +71,6 @@ func (o Options) checkRoute() error {
 		return planner.ErrTapNeedsRelay
 	case strings.ContainsAny(o.Advertise, "/@ "):
 		return fmt.Errorf("--advertise %q: write a host or host:port, without a scheme", o.Advertise)
-	}
-	return nil
-}
-
-func (o Options) checkRegistered() error {
-	r := o.Registered
-	isTimeoutInRange := r.Timeout >= time.Second && r.Timeout <= timeouts.MaxWebhookCall
-	isAlsoIntercepted := func(tapped string) bool { return slices.Contains(r.Intercept, tapped) }
-	switch {
-	case r.Timeout != 0 && !isTimeoutInRange:
-		return errors.New("--timeout must be from 1s to 30s, the API server's own limit")
-	case slices.ContainsFunc(r.Tap, planner.IsCRD):
-		return errors.New("--tap watches admission webhooks only; use --intercept for a conversion webhook")
-	case slices.ContainsFunc(r.Tap, isAlsoIntercepted):
-		return errors.New("a configuration takes either --intercept or --tap")
-	}
-	return nil
-}
-
-func (o Options) checkProcess() error {
-	p := o.Process
-	switch {
-	case o.hasCommand():
-		return nil
-	case p.Build != "" || len(p.Watch) > 0:
-		return errors.New("--build and --watch need the webhook's command: whdev up ... -- COMMAND")
-	case p.Writes == gateway.DryRun:
-		return errors.New("--writes dry-run needs the webhook's command: whdev up ... -- COMMAND")
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/registration/planner"
+	"github.com/whdev/whdev/internal/up/banner"
 	"github.com/whdev/whdev/internal/up/callpath"
 	"github.com/whdev/whdev/internal/up/session"
 )
@@ -64,8 +65,8 @@ func (r *run) serve(ctx context.Context) error {
 func (r *run) newSession(n int) *session.Session {
 	return session.New(session.Options{
 		Planner: planner.Planner{
-			Client:        r.cluster.client.Load(),
-			VerifyCluster: r.cluster.verify,
+			Client:        r.cluster.Client(),
+			VerifyCluster: r.cluster.Verify,
 			Local:         r.dir,
 			Generation:    names.Generation(r.id, n),
 			Sandbox:       r.options.Sandbox,
@@ -122,14 +123,14 @@ func (r *run) runSession(ctx context.Context, s *session.Session, lostAt time.Ti
 
 // startSession is the start-up sequence in the cluster.
 func (r *run) startSession(ctx context.Context, s *session.Session, lost func(error)) error {
-	request := r.input.request
+	request := r.input.Request
 	if r.command != nil && r.command.WillStartWriting() && !request.Alongside {
-		request.Controllers = r.input.deployments()
+		request.Controllers = r.input.Deployments()
 	}
 	if err := s.Plan(ctx, request); err != nil {
 		return err
 	}
-	r.cluster.add(s.Planner.Generation)
+	r.cluster.Add(s.Planner.Generation)
 	if err := s.OpenRoute(ctx, lost); err != nil {
 		return err
 	}
@@ -167,8 +168,8 @@ func (r *run) maintain(ctx context.Context, s *session.Session) error {
 				r.webhook.RenewCertificate()
 			}
 			err = s.RenewCertificate(ctx)
-		case saved := <-r.input.saves():
-			if r.input.isChangedBy(saved) {
+		case saved := <-r.input.Saves():
+			if r.input.IsChangedBy(saved) {
 				r.log.Info("the input was saved", zap.Strings("paths", saved))
 				return r.applySave(ctx, s)
 			}
@@ -191,13 +192,13 @@ func (r *run) applySave(ctx context.Context, s *session.Session) error {
 		return nil
 	}
 	r.options.Registered = request.Options
-	r.input.request = request
+	r.input.Request = request
 	if err := s.Update(ctx, desired); err != nil {
 		return err
 	}
 	r.describe(s)
 	took := words.Duration(time.Since(start))
-	r.console.Say("the registration is updated and verified again, in %s: %s", took, summary(desired))
+	r.console.Say("the registration is updated and verified again, in %s: %s", took, banner.Summary(desired))
 	return nil
 }
 
@@ -209,7 +210,7 @@ func (r *run) replan(ctx context.Context, s *session.Session) (planner.Request, 
 	if r.options.needsRestart(options) {
 		r.console.Warn("%s changes more than what is registered; start whdev again for the rest", r.env.Settings)
 	}
-	request, err := r.input.readAgain(options.Registered)
+	request, err := r.input.ReadAgain(options.Registered)
 	if err != nil {
 		return planner.Request{}, registration.Desired{}, err
 	}
@@ -227,7 +228,7 @@ func (r *run) reconnect(ctx context.Context, rebuilds *rebuilds) error {
 		if err := rebuilds.pause(ctx); err != nil {
 			return err
 		}
-		err := r.cluster.reconnect(ctx)
+		err := r.cluster.Reconnect(ctx)
 		if err == nil {
 			break
 		}
@@ -251,7 +252,7 @@ func (r *run) reconnect(ctx context.Context, rebuilds *rebuilds) error {
 func (r *run) closeSession(s *session.Session, limit time.Duration) error {
 	err := s.Close(limit)
 	if err == nil && s.HasWritten() {
-		r.cluster.forget(s.Planner.Generation)
+		r.cluster.Forget(s.Planner.Generation)
 	}
 	return err
 }
@@ -273,7 +274,7 @@ func (r *run) leave(ctx context.Context, last *session.Session, cause error) err
 		err = r.closeSession(last, exitCleanUp)
 	}
 	if err == nil {
-		err = r.cluster.removeLeftovers()
+		err = r.cluster.RemoveLeftovers()
 	}
 	if err != nil {
 		return errors.Join(cause, leftBehindError{fmt.Errorf("cleaning up: %w; "+

@@ -3,6 +3,8 @@
 //
 // The parts know nothing of the run. Each is given what it needs in its options:
 //
+//   - input reads and watches the manifests;
+//   - connection ties the run to its cluster;
 //   - callpath takes calls to the local webhook, the records and the views;
 //   - localwebhook has the webhook's certificates and process;
 //   - session is one generation in the cluster, and route is how its calls arrive.
@@ -23,13 +25,14 @@ import (
 	"github.com/whdev/whdev/internal/base/debuglog"
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube"
-	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/local/sandbox"
 	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/registration/watchdog"
 	"github.com/whdev/whdev/internal/ui/term"
 	"github.com/whdev/whdev/internal/up/callpath"
+	"github.com/whdev/whdev/internal/up/connection"
 	"github.com/whdev/whdev/internal/up/console"
+	"github.com/whdev/whdev/internal/up/input"
 	"github.com/whdev/whdev/internal/up/localwebhook"
 )
 
@@ -60,8 +63,9 @@ type run struct {
 	dir     state.Dir
 	ca      *certs.CA
 
-	input        *input
-	cluster      cluster
+	input        *input.Input
+	cluster      connection.Connection
+	watchdog     *watchdog.Watchdog
 	calls        *callpath.Path
 	webhook      localwebhook.Webhook
 	command      *localwebhook.Command // nil if the user starts the webhook
@@ -81,7 +85,7 @@ func Run(ctx context.Context, options Options, env Environment) error {
 		life:    life,
 		console: out,
 		log:     zap.NewNop(),
-		input:   newInput(env.Stdin, env.Settings, out),
+		input:   input.New(env.Stdin, env.Settings, out),
 	}
 	defer r.atExit.Run()
 
@@ -120,13 +124,13 @@ func errorField(err error) zap.Field {
 }
 
 func (r *run) readInput(ctx context.Context) error {
-	if err := r.input.readFirst(ctx, r.options.Registered); err != nil {
+	if err := r.input.ReadFirst(ctx, r.options.Registered); err != nil {
 		return err
 	}
-	if sources := r.input.request.Input.Sources; len(sources) > 0 {
+	if sources := r.input.Request.Input.Sources; len(sources) > 0 {
 		r.console.Step("input", words.List(sources), time.Since(r.started))
 	}
-	r.input.watch(r.life)
+	r.input.Watch(r.life)
 	return nil
 }
 
@@ -134,7 +138,7 @@ func (r *run) connect(context.Context) error {
 	if r.options.Sandbox {
 		return nil
 	}
-	err := r.cluster.connect(r.options.Cluster)
+	err := r.cluster.Connect(r.options.Cluster)
 	if errors.Is(err, kube.ErrNoCluster) {
 		return fmt.Errorf("%w, or try the webhook on a throwaway API server with --sandbox", err)
 	}
@@ -165,14 +169,14 @@ func (r *run) openState(context.Context) (err error) {
 
 func (r *run) debugLogPath() string { return filepath.Join(r.dir.Run(r.id), debuglog.File) }
 
-func (r *run) startWatchdog(context.Context) error {
-	started, err := watchdog.Start()
+func (r *run) startWatchdog(context.Context) (err error) {
+	r.watchdog, err = watchdog.Start()
 	if err != nil {
 		return err
 	}
-	r.atExit.Push(started.Close)
-	started.LogTo(r.debugLogPath())
-	r.cluster.watchdog = started
+	r.atExit.Push(r.watchdog.Close)
+	r.watchdog.LogTo(r.debugLogPath())
+	r.cluster.Watchdog = r.watchdog
 	return nil
 }
 
@@ -182,7 +186,7 @@ func (r *run) startCallPath(context.Context) (err error) {
 		RunID:   r.id,
 		Dir:     r.dir,
 		CA:      r.ca.PEM,
-		Cluster: r.cluster.client.Load,
+		Cluster: r.cluster.Client,
 		Console: r.console,
 	})
 	if err != nil {
@@ -211,10 +215,10 @@ func (r *run) prepareWebhook(ctx context.Context) error {
 		Webhook:      r.webhook,
 		RunID:        r.id,
 		Dir:          r.dir,
-		Manifests:    r.input.files(),
+		Manifests:    r.input.Files(),
 		Calls:        r.calls,
-		Cluster:      r.cluster.client.Load,
-		Watchdog:     r.cluster.watchdog,
+		Cluster:      r.cluster.Client,
+		Watchdog:     r.watchdog,
 		Log:          r.log,
 	})
 	if err != nil {
@@ -225,11 +229,7 @@ func (r *run) prepareWebhook(ctx context.Context) error {
 }
 
 func (r *run) startInspector(context.Context) error {
-	var supervisor *reload.Supervisor
-	if r.command != nil {
-		supervisor = r.command.Supervisor
-	}
-	url, stop, err := r.calls.StartInspector(supervisor)
+	url, stop, err := r.calls.StartInspector()
 	if err != nil {
 		return err
 	}
@@ -249,9 +249,9 @@ func (r *run) startSandbox(ctx context.Context) error {
 		return err
 	}
 	r.atExit.Push(stop)
-	if err := r.cluster.connect(kube.Selection{Kubeconfig: kubeconfig}); err != nil {
+	if err := r.cluster.Connect(kube.Selection{Kubeconfig: kubeconfig}); err != nil {
 		return err
 	}
-	r.console.Step("sandbox", "a throwaway API server at "+r.cluster.client.Load().Config.Host, time.Since(start))
+	r.console.Step("sandbox", "a throwaway API server at "+r.cluster.Client().Config.Host, time.Since(start))
 	return nil
 }

@@ -25,7 +25,8 @@ func TestAFloodIsBoundedAndHidesNoOtherEntry(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for message, want := range map[string]int{"dialing": ownPerMinute, "watch ended": clientGoPerMinute, "connected": 1} {
+	counts := map[string]int{"dialing": ownPerMinute, "watch ended": clientGoPerMinute, "connected": 1}
+	for message, want := range counts {
 		if got := strings.Count(string(text), message); got != want {
 			t.Errorf("%q is there %d times, want %d", message, got, want)
 		}

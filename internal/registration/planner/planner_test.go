@@ -183,7 +183,8 @@ func TestAWebhookThatIsInstalledIsNotRegisteredTwice(t *testing.T) {
 func TestRunsOverlapInBothScopeAndRules(t *testing.T) {
 	var found inventory.Inventory
 	addRun := func(generation, namespace, resource string) {
-		c := load(t, configuration(names.CopyName("a", generation), "a", resource), manifests.Sources{}).Configurations[0]
+		text := configuration(names.CopyName("a", generation), "a", resource)
+		c := load(t, text, manifests.Sources{}).Configurations[0]
 		c.Labels = names.Labels(generation)
 		record := owner.Record{Scope: scope.Scope{User: "you", Namespaces: []string{namespace}}}
 		found.Configurations = append(found.Configurations, c)

@@ -1,12 +1,14 @@
 package planner
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
@@ -26,16 +28,31 @@ type Options struct {
 	Alongside     bool
 }
 
+// Check finds options that are wrong in themselves or together.
+func (o Options) Check() error {
+	isTimeoutInRange := o.Timeout >= time.Second && o.Timeout <= timeouts.MaxWebhookCall
+	isAlsoIntercepted := func(tapped string) bool { return slices.Contains(o.Intercept, tapped) }
+	switch {
+	case o.Timeout != 0 && !isTimeoutInRange:
+		return errors.New("--timeout must be from 1s to 30s, the API server's own limit")
+	case slices.ContainsFunc(o.Tap, isCRD):
+		return errors.New("--tap watches admission webhooks only; use --intercept for a conversion webhook")
+	case slices.ContainsFunc(o.Tap, isAlsoIntercepted):
+		return errors.New("a configuration takes either --intercept or --tap")
+	}
+	return nil
+}
+
 // TakesInstalled reports whether the options name something that is installed in the cluster.
 func (o Options) TakesInstalled() bool { return len(o.Intercept) > 0 || len(o.Tap) > 0 }
 
-// IsCRD reports whether a target of --intercept or --tap names a CRD, and not a webhook configuration.
-func IsCRD(target string) bool { return strings.HasPrefix(target, crdPrefix) }
+// isCRD reports whether a target of --intercept or --tap names a CRD, and not a webhook configuration.
+func isCRD(target string) bool { return strings.HasPrefix(target, crdPrefix) }
 
 // interceptedCRDs are those that --intercept names.
 func (o Options) interceptedCRDs() (crds []string) {
 	for _, target := range o.Intercept {
-		if name, isCRD := strings.CutPrefix(target, crdPrefix); isCRD {
+		if name, found := strings.CutPrefix(target, crdPrefix); found {
 			crds = append(crds, name)
 		}
 	}
@@ -44,7 +61,7 @@ func (o Options) interceptedCRDs() (crds []string) {
 
 // interceptedConfigurations are the other targets of --intercept.
 func (o Options) interceptedConfigurations() []string {
-	return slices.DeleteFunc(slices.Clone(o.Intercept), IsCRD)
+	return slices.DeleteFunc(slices.Clone(o.Intercept), isCRD)
 }
 
 // Request is what the user has asked a run to register.

@@ -5,6 +5,7 @@ package callpath
 import (
 	"context"
 	"errors"
+	"os"
 	"sync"
 	"time"
 
@@ -64,6 +65,8 @@ type Path struct {
 	options  Options
 	controls *intervene.Controls
 	cleanup  cleanup.Stack
+	// command is nil if whdev does not run the webhook.
+	command *reload.Supervisor
 
 	mu     sync.Mutex
 	status inspector.Status
@@ -115,20 +118,46 @@ func Start(ctx context.Context, options Options) (*Path, error) {
 // Close records the calls that are still queued.
 func (p *Path) Close() { p.cleanup.Run() }
 
-// StartInspector serves the page until stop. Command is nil if whdev does not run
-// the webhook. The URL is empty if the inspector is turned off.
-func (p *Path) StartInspector(command *reload.Supervisor) (url string, stop func(), err error) {
+// Description is what the records say of a run, beside its calls.
+type Description struct {
+	Started               time.Time
+	Context, Route, Scope string
+	// NeedsWebhook says that calls go to the local webhook, so that a replay should too.
+	NeedsWebhook bool
+}
+
+// SaveRun writes the description by which other commands find the run.
+func (p *Path) SaveRun(description Description) error {
+	here, _ := os.Getwd() // it only helps to find the run again
+	run := records.Run{
+		ID:      p.options.RunID,
+		Started: description.Started,
+		Dir:     here,
+		Context: description.Context,
+		Route:   description.Route,
+		Scope:   description.Scope,
+	}
+	if description.NeedsWebhook {
+		run.To = p.Proxy.Target.String()
+	}
+	return run.Save(p.options.Dir)
+}
+
+// SetCommand attaches the webhook's process, so that its output and its end explain calls.
+// It comes before StartInspector and the first call.
+func (p *Path) SetCommand(command *reload.Supervisor) {
+	p.command = command
+	p.Pipeline.Process = command
+}
+
+// StartInspector serves the page until stop. The URL is empty if the inspector is turned off.
+func (p *Path) StartInspector() (url string, stop func(), err error) {
 	if p.options.UI == NoInspector {
 		return "", func() {}, nil
 	}
 	live := &inspector.Live{Controls: p.controls, Redactor: p.Redactor, Status: p.currentStatus}
-	if command != nil {
-		live.Consult = command.Consult
-		live.Status = func() inspector.Status {
-			status := p.currentStatus()
-			status.Build = command.State()
-			return status
-		}
+	if p.command != nil {
+		live.Consult = p.command.Consult
 	}
 	server, err := inspector.Start(p.options.UI, inspector.Options{
 		Dir:    p.options.Dir,
@@ -171,6 +200,10 @@ func (p *Path) setStatus(change func(*inspector.Status)) {
 
 func (p *Path) currentStatus() inspector.Status {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.status
+	status := p.status
+	p.mu.Unlock()
+	if p.command != nil {
+		status.Build = p.command.State()
+	}
+	return status
 }

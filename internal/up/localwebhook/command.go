@@ -2,6 +2,7 @@ package localwebhook
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -29,6 +30,19 @@ type CommandFlags struct {
 	Watch, Ignore []string
 }
 
+// Check refuses flags that need a command, if there is none.
+func (f CommandFlags) Check() error {
+	switch {
+	case len(f.Command) > 0:
+		return nil
+	case f.Build != "" || len(f.Watch) > 0:
+		return errors.New("--build and --watch need the webhook's command: whdev up ... -- COMMAND")
+	case f.Writes == gateway.DryRun:
+		return errors.New("--writes dry-run needs the webhook's command: whdev up ... -- COMMAND")
+	}
+	return nil
+}
+
 // CommandOptions are what a Command is given by its run.
 type CommandOptions struct {
 	CommandFlags
@@ -51,10 +65,9 @@ func (e CommandError) Unwrap() error { return e.error }
 // Command is the user's process. It is built while the cluster is prepared, so NewCommand
 // comes early and Start late. Stop and then Close end it.
 type Command struct {
-	Supervisor *reload.Supervisor
-
-	options CommandOptions
-	saves   *reload.Watcher
+	supervisor *reload.Supervisor
+	options    CommandOptions
+	saves      *reload.Watcher
 	// built gets the result of the first build.
 	built   chan error
 	running bool
@@ -82,7 +95,7 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 
 	binaries := filepath.Join(options.Dir.Run(options.RunID), "bin")
 	c.onClose.Push(func() { _ = os.RemoveAll(binaries) }) // pruning takes what is left
-	c.Supervisor = reload.New(reload.Options{
+	c.supervisor = reload.New(reload.Options{
 		Command:  options.Command,
 		Build:    options.Build,
 		Dir:      binaries,
@@ -92,7 +105,7 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 		Reloaded: func() { go calls.Pipeline.Rerun() },
 		Log:      options.Log,
 	})
-	calls.Pipeline.Process = c.Supervisor
+	calls.SetCommand(c.supervisor)
 	c.buildInBackground(ctx)
 	return c, nil
 }
@@ -124,10 +137,10 @@ func (c *Command) firstBuild(ctx context.Context) error {
 	if err := c.saves.Add(watched...); err != nil {
 		return err
 	}
-	if err := c.Supervisor.Build(ctx); err != nil {
+	if err := c.supervisor.Build(ctx); err != nil {
 		return CommandError{err}
 	}
-	if c.Supervisor.Builds() {
+	if c.supervisor.Builds() {
 		c.options.Webhook.Console.Step("build", "done", time.Since(start))
 	}
 	return nil
@@ -176,15 +189,15 @@ func (c *Command) Start(ctx context.Context) error {
 		return err
 	}
 	env := append(reload.Environment(webhook.certDir(), webhook.Proxy.Target), clusterEnv...)
-	if err := c.Supervisor.Start(ctx, env); err != nil {
-		c.Supervisor.Stop()
+	if err := c.supervisor.Start(ctx, env); err != nil {
+		c.supervisor.Stop()
 		return CommandError{err}
 	}
 	c.running = true
 	listens := fmt.Sprintf("%s listens on %s", strings.Join(c.options.Command, " "), webhook.Proxy.Target.Address())
 	webhook.Console.Step("webhook", listens, time.Since(start))
 	// The process outlasts ctx, so that it answers calls during a rebuild and the clean-up.
-	c.onStop.Push(c.Supervisor.KeepInBackground(context.WithoutCancel(ctx), c.saves))
+	c.onStop.Push(c.supervisor.KeepInBackground(context.WithoutCancel(ctx), c.saves))
 	return nil
 }
 

@@ -1,4 +1,4 @@
-package up
+package banner
 
 import (
 	"os"
@@ -40,7 +40,7 @@ func TestTheBannerSaysHowEachWebhookIsTaken(t *testing.T) {
 		{CRD: "a.test", Path: "/convert", Namespaces: []string{"mine"}},
 		{CRD: "b.test", Path: "/convert"},
 	}
-	want := []row{
+	want := []Row{
 		{"mutating", "pods at /, for pods"},
 		{"validating", "nodes at /, for nodes"},
 		{"intercepted", "jobs at /, for jobs"},
@@ -48,14 +48,14 @@ func TestTheBannerSaysHowEachWebhookIsTaken(t *testing.T) {
 		{"conversion", "a.test at /convert, for objects in mine"},
 		{"conversion", "b.test at /convert, for everyone's objects"},
 	}
-	if got := webhookRows(desired); !slices.Equal(got, want) {
+	if got := WebhookRows(desired); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }
 
 func TestALongListIsCut(t *testing.T) {
 	for count, want := range map[int]string{9: "pods at /, for pods", 10: "and 2 more"} {
-		rows := webhookRows(copying(slices.Repeat([]string{"pods"}, count)...))
+		rows := WebhookRows(copying(slices.Repeat([]string{"pods"}, count)...))
 		if len(rows) != 9 || rows[8][1] != want {
 			t.Errorf("%d webhooks: got %q", count, rows)
 		}
@@ -66,7 +66,7 @@ func TestTheSuggestedCommandIsADryRunWithinTheScope(t *testing.T) {
 	t.Chdir(t.TempDir())
 	check := func(desired registration.Desired, flags []string, contextNamespace, want string) {
 		t.Helper()
-		if got := suggestCommand(desired, flags, contextNamespace); got != want+" --dry-run=server" {
+		if got := SuggestCommand(desired, flags, contextNamespace); got != want+" --dry-run=server" {
 			t.Errorf("got %s", got)
 		}
 	}

@@ -1,4 +1,5 @@
-package up
+// Package input reads a run's manifests, and notices when they or the settings file are saved.
+package input
 
 import (
 	"context"
@@ -15,26 +16,27 @@ import (
 	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
-// input reads a run's manifests, and notices when they or the settings file are saved.
-type input struct {
+// Input is for one goroutine at a time.
+type Input struct {
 	reader   manifests.Reader
 	settings string
 	console  *console.Console
 	watcher  *reload.Watcher
-	// request is the last good one.
-	request planner.Request
+	// Request is the last good one.
+	Request planner.Request
 }
 
-func newInput(stdin io.Reader, settings string, out *console.Console) *input {
-	return &input{reader: manifests.NewReader(stdin).WithRemoteBases(), settings: settings, console: out}
+// New returns an Input that has read nothing yet. Settings is the name of whdev.yaml.
+func New(stdin io.Reader, settings string, out *console.Console) *Input {
+	return &Input{reader: manifests.NewReader(stdin).WithRemoteBases(), settings: settings, console: out}
 }
 
-// readFirst can be interrupted, since standard input may never end.
-func (in *input) readFirst(ctx context.Context, options planner.Options) error {
+// ReadFirst can be interrupted, since standard input may never end.
+func (in *Input) ReadFirst(ctx context.Context, options planner.Options) error {
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		in.request, _, err = in.read(options)
+		in.Request, _, err = in.read(options)
 		done <- err
 	}()
 	select {
@@ -45,14 +47,14 @@ func (in *input) readFirst(ctx context.Context, options planner.Options) error {
 	}
 }
 
-// readAgain also watches the files that the input now has, since their next save may mend an error.
-func (in *input) readAgain(options planner.Options) (planner.Request, error) {
+// ReadAgain also watches the files that the input now has, since their next save may mend an error.
+func (in *Input) ReadAgain(options planner.Options) (planner.Request, error) {
 	request, opened, err := in.read(options)
 	in.watchFiles(opened)
 	return request, err
 }
 
-func (in *input) read(options planner.Options) (_ planner.Request, opened []string, err error) {
+func (in *Input) read(options planner.Options) (_ planner.Request, opened []string, err error) {
 	sources := options.Sources
 	if !options.TakesInstalled() {
 		sources, err = sources.OrProject()
@@ -68,48 +70,48 @@ func (in *input) read(options planner.Options) (_ planner.Request, opened []stri
 	return request, loaded.Files, err
 }
 
-// watch starts noticing saves. A run goes on without that.
-func (in *input) watch(ctx context.Context) {
+// Watch starts noticing saves. A run goes on without that.
+func (in *Input) Watch(ctx context.Context) {
 	watcher, err := reload.NewWatcher(ctx, nil)
 	if err != nil {
 		in.console.Warn("saved manifests will not be noticed: %v", err)
 		return
 	}
 	in.watcher = watcher
-	in.watchFiles(in.request.Input.Files)
+	in.watchFiles(in.Request.Input.Files)
 }
 
-func (in *input) watchFiles(files []string) {
+func (in *Input) watchFiles(files []string) {
 	if err := in.watcher.Add(append(slices.Clone(files), in.settings)...); err != nil {
 		in.console.WarnOnce("saved manifests will not be noticed: %v", err)
 	}
 }
 
-// files are the last good input's, and the settings file.
-func (in *input) files() []string { return append(slices.Clone(in.request.Input.Files), in.settings) }
+// Files are the last good input's, and the settings file.
+func (in *Input) Files() []string { return append(slices.Clone(in.Request.Input.Files), in.settings) }
 
-// saves gets the paths of each save. Without a watcher it gets nothing.
-func (in *input) saves() <-chan []string {
+// Saves gets the paths of each save. Without a watcher it gets nothing.
+func (in *Input) Saves() <-chan []string {
 	if in.watcher == nil {
 		return nil
 	}
 	return in.watcher.Changes
 }
 
-// isChangedBy leaves out the other files of a directory that was given with -f.
-func (in *input) isChangedBy(saved []string) bool {
+// IsChangedBy leaves out the other files of a directory that was given with -f.
+func (in *Input) IsChangedBy(saved []string) bool {
 	return slices.ContainsFunc(saved, func(path string) bool {
 		hasSameName := func(file string) bool { return filepath.Base(file) == filepath.Base(path) }
-		return manifests.IsManifestName(path) || slices.ContainsFunc(in.request.Input.Files, hasSameName)
+		return manifests.IsManifestName(path) || slices.ContainsFunc(in.Request.Input.Files, hasSameName)
 	})
 }
 
-// deployments are those of the input that serve its webhooks.
-func (in *input) deployments() (found []types.NamespacedName) {
-	loaded := in.request.Input
-	only := in.request.Only
+// Deployments are those of the input that serve its webhooks.
+func (in *Input) Deployments() (found []types.NamespacedName) {
+	loaded := in.Request.Input
+	only := in.Request.Only
 	// An intercept registers nothing of the project, and runs its manager all the same.
-	if project, err := in.request.OrProject(); in.request.Empty() && err == nil {
+	if project, err := in.Request.OrProject(); in.Request.Empty() && err == nil {
 		loaded, _ = in.reader.Load(project) // what was read until an error still serves
 		only = nil
 	}

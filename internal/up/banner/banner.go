@@ -1,4 +1,5 @@
-package up
+// Package banner puts what a run has registered into words.
+package banner
 
 import (
 	"fmt"
@@ -15,14 +16,15 @@ import (
 // maxListed is how many webhooks the banner names.
 const maxListed = 8
 
-// row is a label and a text in the banner.
-type row = [2]string
+// Row is a label and a text in the banner.
+type Row = [2]string
 
-func webhookRows(desired registration.Desired) (rows []row) {
+// WebhookRows names each webhook, and says how it is taken.
+func WebhookRows(desired registration.Desired) (rows []Row) {
 	add := func(label string, c webhook.Configuration) {
 		for _, w := range c.Webhooks {
 			text := fmt.Sprintf("%s at %s, for %s", w.Name, webhook.Path(w.ClientConfig), resourcesOf(w))
-			rows = append(rows, row{label, text})
+			rows = append(rows, Row{label, text})
 		}
 	}
 	for _, c := range desired.Copies {
@@ -40,10 +42,10 @@ func webhookRows(desired registration.Desired) (rows []row) {
 		}
 	}
 	for _, c := range desired.Conversions {
-		rows = append(rows, row{"conversion", fmt.Sprintf("%s at %s, for %s", c.CRD, c.Path, objectsOf(c))})
+		rows = append(rows, Row{"conversion", fmt.Sprintf("%s at %s, for %s", c.CRD, c.Path, objectsOf(c))})
 	}
 	if len(rows) > maxListed+1 { // "and 1 more" would take the place of that one
-		rows = append(rows[:maxListed], row{"", fmt.Sprintf("and %d more", len(rows)-maxListed)})
+		rows = append(rows[:maxListed], Row{"", fmt.Sprintf("and %d more", len(rows)-maxListed)})
 	}
 	return rows
 }
@@ -66,13 +68,14 @@ func resourcesOf(w webhook.Webhook) string {
 	return words.List(slices.Compact(resources))
 }
 
-func summary(desired registration.Desired) string {
+// Summary is the registration in one line.
+func Summary(desired registration.Desired) string {
 	count := len(desired.Webhooks()) + len(desired.Conversions)
 	return words.Count(count, "webhook") + ", for " + desired.Scope.String()
 }
 
-// suggestCommand is a harmless kubectl command that should cause a call.
-func suggestCommand(desired registration.Desired, clusterFlags []string, contextNamespace string) string {
+// SuggestCommand is a harmless kubectl command that should cause a call.
+func SuggestCommand(desired registration.Desired, clusterFlags []string, contextNamespace string) string {
 	kubectl := append([]string{"kubectl"}, clusterFlags...)
 	if within := desired.Scope; !within.HasNamespace(contextNamespace) && len(within.Namespaces) > 0 {
 		kubectl = append(kubectl, "-n", within.Namespaces[0])

@@ -1,0 +1,76 @@
+package apiserver
+
+import (
+	"encoding/base64"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	h "github.com/whdev/whdev/e2e/harness"
+	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/kube/names"
+)
+
+const password = "correct-horse-battery"
+
+func TestTheDebugLogTellsARunsLifeAndNoSecret(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	u.Example("python")
+	u.Edit("app.py", "import os\n", "import os\nimport sys\nprint(sys.argv)\n")
+	up := u.Up("--validate", "secrets=/validate", "--show-secrets", "--to", u.FreePort(),
+		"--", "python3", "app.py", "--password", password)
+
+	u.Accepted(u.Create("{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {a: " + password + "}}"))
+	up.CallFor("a")
+	u.Edit("app.py", "unknown", "blue")
+	up.Await("reloaded")
+
+	copyPath := h.Validating + "/" + names.CopyName("validate", up.Ready.Run)
+	webhooks := jsondoc.Get[jsondoc.List](u.Get(copyPath).Object, "webhooks")
+	pathPrefix := strings.Split(jsondoc.Get[string](webhooks[0], "clientConfig", "url"), "/")[3]
+	u.Accepted(u.Delete(copyPath))
+	up.AwaitReady()
+	up.Kill()
+	u.Eventually("the watchdog has logged", func() error { return h.Has(debugLog(u, up), "the run is removed") })
+
+	log := debugLog(u, up)
+	rest := log
+	for _, event := range []string{
+		"the run starts",
+		"wrote the undo plan",
+		"the run is ready",
+		"app.py", // the reload
+		"rebuilding the run", "was deleted",
+		"removed the webhooks",
+		"removed the owner ClusterRole",
+		"the run is ready", names.Generation(up.Ready.Run, 2),
+		"whdev has ended",
+	} {
+		_, after, found := strings.Cut(rest, event)
+		if !found {
+			t.Fatalf("%q does not follow in:\n%s", event, log)
+		}
+		rest = after
+	}
+	u.Contains(up.Output(), password)
+	u.Lacks(log, password, base64.StdEncoding.EncodeToString([]byte(password)), pathPrefix, up.Ready.UI)
+}
+
+func TestTheDebugLogLeavesOutAFailedCommand(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	u.Need("sh")
+	u.Contains(u.Run(1, "up", "--mutate", "pods=/mutate", "--to", u.FreePort(),
+		"--", "sh", "-c", "echo "+password+"; exit 3").All(), password)
+
+	logs, err := filepath.Glob(filepath.Join(stateOf(u).Runs(), "*", "debug.log"))
+	if err != nil || len(logs) != 1 {
+		t.Fatalf("got %q, %v", logs, err)
+	}
+	log, err := os.ReadFile(logs[0])
+	u.Must(err)
+	u.Contains(string(log), "the run has failed", "the webhook's command or its build failed")
+	u.Lacks(string(log), password)
+}

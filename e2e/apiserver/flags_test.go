@@ -1,0 +1,86 @@
+package apiserver
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	h "github.com/whdev/whdev/e2e/harness"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/local/state"
+)
+
+const everything = `apiGroups: ["*"], resources: ["*"], verbs: ["*"]`
+
+// TestServerAndTokenNeedNoKubeconfig follows the flags into a rebuild and into the watchdog.
+func TestServerAndTokenNeedNoKubeconfig(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	account := "system:serviceaccount:" + u.Namespace + ":default"
+	u.Install(h.Permit(account, everything))
+	token, err := u.Admin.CoreV1().ServiceAccounts(u.Namespace).
+		CreateToken(t.Context(), "default", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	u.Must(err)
+	u.Write("ca.crt", string(u.Admin.Config.CAData))
+	u.Must(os.Remove(u.Kubeconfig))
+
+	flags := []string{"--server", u.Admin.Config.Host, "--token", token.Status.Token, "--certificate-authority", "ca.crt"}
+	status := append([]string{"status"}, flags...)
+	u.Eventually("the account has its permissions", func() error {
+		return h.Has(u.Run(h.AnyStatus, status...).All(), "No runs")
+	})
+	up := u.Up(append(flags, "-n", u.Namespace, "--mutate", "configmaps=/mutate", "--to", u.Labeller("me"))...)
+	u.Equal(u.Try(h.ConfigMap("a")).Label("by"), "me")
+	u.Contains(u.Run(0, status...).Stdout, account)
+
+	u.Accepted(u.Delete(h.Mutating + "/" + names.CopyName("mutate", up.Ready.Run)))
+	up.AwaitReady()
+	u.Equal(u.Try(h.ConfigMap("b")).Label("by"), "me")
+
+	up.Kill()
+	u.Eventually("the watchdog cleans up", u.Leftovers)
+	u.Contains(up.Output(), "--token TOKEN")
+	u.Lacks(up.Output()+debugLog(u, up), token.Status.Token)
+}
+
+func TestAsImpersonatesWhdevAndItsCommand(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	flags := []string{"--as", "alice", "--mutate", "pods=/mutate"}
+	u.Contains(u.UpFails(append(flags, "--to", u.FreePort())...), "alice lacks these permissions")
+
+	u.Install(h.Permit("alice", everything))
+	u.Eventually("alice has her permissions", func() error {
+		return h.Has(u.Run(h.AnyStatus, "status", "--as", "alice").All(), "No runs")
+	})
+	u.Example("python")
+	up := u.Up(append(flags, "--to", u.FreePort())...)
+	u.Contains(up.Output(), "as alice", "alice's for cluster-scoped objects", "kubectl --as alice")
+
+	commands, err := kube.Connect(kube.Selection{Kubeconfig: stateOf(u).CommandKubeconfig(up.Ready.Run)})
+	u.Must(err)
+	user, err := commands.WhoAmI(t.Context())
+	u.Must(err)
+	u.Equal(user.Username, "alice")
+}
+
+func debugLog(u *h.User, up *h.Up) string {
+	u.Helper()
+	text, err := os.ReadFile(filepath.Join(stateOf(u).Run(up.Ready.Run), "debug.log"))
+	u.Must(err)
+	return string(text)
+}
+
+func stateOf(u *h.User) state.Dir {
+	for _, variable := range u.Env {
+		if dir, found := strings.CutPrefix(variable, "WHDEV_STATE_DIR="); found {
+			return state.Dir(dir)
+		}
+	}
+	return ""
+}

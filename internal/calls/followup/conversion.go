@@ -3,6 +3,7 @@ package followup
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"hash/fnv"
 	"path"
 	"time"
@@ -16,7 +17,12 @@ import (
 )
 
 // maxSingles is how many objects of a failed list are tried alone.
-const maxSingles = 200
+const (
+	// maxSingles is how many objects of a failed list are tried alone.
+	maxSingles     = 200
+	maxShapes      = 10_000
+	convertTimeout = 5 * time.Second
+)
 
 // isNewShape reports whether a conversion's first object has a set of fields
 // that was not yet taken there and back.
@@ -24,25 +30,36 @@ func (c *Checker) isNewShape(review *webhook.Review) bool {
 	if len(review.Objects) == 0 {
 		return false
 	}
-	object, hash := jsondoc.Parse(review.Objects[0]), fnv.New64a()
+	object := jsondoc.Parse(review.Objects[0])
 	if jsondoc.Get[string](object, "metadata", "name") == "" { // part of an object, from server-side apply
 		return false
 	}
-	_, _ = hash.Write([]byte(review.DesiredAPIVersion + jsondoc.Get[string](object, "apiVersion") + jsondoc.Get[string](object, "kind")))
+
+	if len(c.roundTrips) > maxShapes {
+		clear(c.roundTrips)
+	}
+	shape := shapeOf(object, review.DesiredAPIVersion)
+	seen := c.roundTrips[shape]
+	c.roundTrips[shape] = true
+	return !seen
+}
+
+// shapeOf hashes a conversion's direction, and the names of its object's fields outside metadata.
+func shapeOf(object jsondoc.Value, to string) uint64 {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(to + jsondoc.Get[string](object, "apiVersion") + jsondoc.Get[string](object, "kind")))
 	jsondoc.Walk(object, func(at jsondoc.Path, _ jsondoc.Value) bool {
 		_, _ = hash.Write([]byte(at.Last()))
 		return !at.Under("metadata")
 	})
-	if len(c.roundTrips) > 10_000 {
-		clear(c.roundTrips)
-	}
-	seen := c.roundTrips[hash.Sum64()]
-	c.roundTrips[hash.Sum64()] = true
-	return !seen
+	return hash.Sum64()
 }
 
-func (c *Checker) convert(ctx context.Context, ex *proxy.Exchange, review *webhook.Review, object json.RawMessage, to string) (*proxy.Exchange, analyze.Report) {
-	sent := replay.Again(ex.Hook, review).With("objects", []json.RawMessage{object}).With("desiredAPIVersion", to).SendWithin(ctx, c.target, 5*time.Second)
+func (c *Checker) convert(
+	ctx context.Context, ex *proxy.Exchange, review *webhook.Review, object json.RawMessage, to string,
+) (*proxy.Exchange, analyze.Report) {
+	request := replay.Again(ex.Hook, review).With("objects", []json.RawMessage{object}).With("desiredAPIVersion", to)
+	sent := request.SendWithin(ctx, c.target, convertTimeout)
 	return sent, c.analyzer.Analyze(sent)
 }
 
@@ -53,29 +70,27 @@ func (c *Checker) roundTrip(ctx context.Context, ex *proxy.Exchange, report anal
 	if back.Verdict != analyze.Converted {
 		return nil
 	}
-	if f, lossy := analyze.JudgeRoundTrip(original, back.ConvertedObjects[0], path.Base(report.Review.DesiredAPIVersion)); lossy {
-		return found(f)
+
+	through := path.Base(report.Review.DesiredAPIVersion)
+	if f, lossy := analyze.JudgeRoundTrip(original, back.ConvertedObjects[0], through); lossy {
+		return updateWith(f)
 	}
 	return nil
 }
 
 // culprit finds the object that fails a list.
 func (c *Checker) culprit(ctx context.Context, ex *proxy.Exchange, report analyze.Report) *records.Update {
-	var bad json.RawMessage
-	good := false
-	for _, object := range report.Review.Objects[:min(len(report.Review.Objects), maxSingles)] {
-		sent, alone := c.convert(ctx, ex, report.Review, object, report.Review.DesiredAPIVersion)
-		if sent.Failure != nil && sent.Failure.Kind != proxy.Closed {
-			return nil
+	review := report.Review
+	objects := review.Objects[:min(len(review.Objects), maxSingles)]
+	culprit, found := analyze.FindCulprit(objects, func(object json.RawMessage) (bool, error) {
+		sent, alone := c.convert(ctx, ex, review, object, review.DesiredAPIVersion)
+		if !mayDependOnObject(sent) {
+			return false, errors.New(sent.Failure.Detail)
 		}
-		if alone.Verdict == analyze.Converted {
-			good = true
-		} else if bad == nil {
-			bad = object
-		}
-		if good && bad != nil {
-			return found(analyze.FailsAlone(bad))
-		}
+		return alone.Verdict == analyze.Converted, nil
+	})
+	if !found {
+		return nil
 	}
-	return nil
+	return updateWith(analyze.FailsAlone(culprit))
 }

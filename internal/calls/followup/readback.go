@@ -5,16 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"net/http"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"k8s.io/client-go/rest"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/calls/records"
@@ -26,47 +26,15 @@ import (
 )
 
 // rivalry is how near in time two calls for one object could be taken for each other.
-const rivalry = 4 * time.Second
-
-// writes remembers which objects the recent calls were for.
-type writes struct {
-	mu     sync.Mutex
-	recent []write
-	seed   maphash.Seed
-}
-
-type write struct {
-	object uint64
-	id     int
-	at     time.Time
-}
-
-func (w *writes) key(ex *proxy.Exchange, r *webhook.Review) uint64 {
-	return maphash.Comparable(w.seed, [6]string{ex.Hook.Configuration, ex.Hook.Name, r.Resource.Resource, r.Namespace, r.Name, r.Operation})
-}
-
-func (w *writes) note(ex *proxy.Exchange, r *webhook.Review) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.recent == nil {
-		w.seed = maphash.MakeSeed()
-	}
-	for len(w.recent) > 0 && ex.Start.Sub(w.recent[0].at) > 2*rivalry+time.Second {
-		w.recent = w.recent[1:]
-	}
-	w.recent = append(w.recent, write{w.key(ex, r), ex.ID, ex.Start})
-}
-
-// rivalled reports whether the webhook had another call for the object at about that time.
-func (w *writes) rivalled(ex *proxy.Exchange, r *webhook.Review) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	key := w.key(ex, r)
-	return time.Since(ex.Start) > rivalry && !slices.ContainsFunc(w.recent, func(other write) bool { return other.id == ex.ID }) ||
-		slices.ContainsFunc(w.recent, func(other write) bool {
-			return other.object == key && other.id != ex.ID && other.at.Sub(ex.Start).Abs() < rivalry
-		})
-}
+const (
+	// The pause before each read of the object is twice the one before.
+	firstReadAfter   = 150 * time.Millisecond
+	longestReadPause = 3 * time.Second
+	// maxVersionsBack bounds the walk through an object's history.
+	maxVersionsBack = 8
+	// timestampSlack allows for timestamps in whole seconds.
+	timestampSlack = 2 * time.Second
+)
 
 func metaOf(object json.RawMessage) metav1.ObjectMeta {
 	var head metav1.PartialObjectMetadata
@@ -76,93 +44,143 @@ func metaOf(object json.RawMessage) metav1.ObjectMeta {
 
 func resourceOf(r *webhook.Review) kube.Resource {
 	return kube.Resource{
-		GroupVersionResource: schema.GroupVersionResource(r.Resource), Subresource: r.SubResource,
-		Namespaced: r.Namespace != "" && r.Resource.Resource != "namespaces",
+		GroupVersionResource: schema.GroupVersionResource(r.Resource),
+		Subresource:          r.SubResource,
+		Namespaced:           r.Namespace != "" && r.Resource.Resource != "namespaces",
 	}
 }
 
 // readBack compares the patched object with the version that its write stored.
 func (c *Checker) readBack(ctx context.Context, ex *proxy.Exchange, report analyze.Report) *records.Update {
 	review := report.Review
-	if review.SubResource != "" && review.SubResource != "status" && review.SubResource != "ephemeralcontainers" && review.SubResource != "resize" {
+	if !slices.Contains([]string{"", "status", "ephemeralcontainers", "resize"}, review.SubResource) {
 		return nil // what was patched is not the stored object
 	}
+
 	client := c.cluster()
-	stored, err := storedBy(ctx, client, ex, review)
-	if err == nil && c.writes.rivalled(ex, review) {
+	stored, err := history{client: client, review: review}.storedBy(ctx, ex)
+	if err == nil && c.writes.mayBeConcurrent(ex, review) {
 		err = errors.New("another call was for the same object at about that time")
 	}
 	if err != nil {
 		return &records.Update{Stored: records.NotChecked + ": " + err.Error()}
 	}
-	doc := func(object json.RawMessage) jsondoc.Value { return jsondoc.WithoutNoise(jsondoc.Parse(object)) }
-	lost := jsondoc.Lost(doc(review.Object), doc(report.Patched), doc(stored))
-	// The API server moves a Secret's stringData into data.
-	lost = slices.DeleteFunc(lost, func(change jsondoc.Change) bool { return review.IsSecret() && change.Path.Under("stringData") })
+
+	lost := lostChanges(report, stored)
 	if len(lost) == 0 {
 		return &records.Update{Stored: "the stored object has the patch"}
 	}
 	u := &records.Update{Stored: "the stored object lacks part of the patch"}
 	if !findings.Has(report.Findings, findings.PatchDiscardedByServer) {
-		u.Findings = explainLoss(ctx, client, ex.Hook, report, lost)
+		u.Findings = readSuspects(ctx, client, ex.Hook, review).explain(lost)
 	}
 	return u
 }
 
-// storedBy returns the version of an object that a call's write made. It walks
+func lostChanges(report analyze.Report, stored json.RawMessage) []jsondoc.Change {
+	parse := func(object json.RawMessage) jsondoc.Value { return jsondoc.WithoutNoise(jsondoc.Parse(object)) }
+	lost := jsondoc.Lost(parse(report.Review.Object), parse(report.Patched), parse(stored))
+	// The API server moves a Secret's stringData into data.
+	return slices.DeleteFunc(lost, func(change jsondoc.Change) bool {
+		return report.Review.IsSecret() && change.Path.Under("stringData")
+	})
+}
+
+// history reads the stored versions of the object that a review is about.
+type history struct {
+	client *kube.Client
+	review *webhook.Review
+}
+
+func (h history) request() *rest.Request {
+	return h.client.Request(http.MethodGet, resourceOf(h.review).Path(h.review.Namespace))
+}
+
+// storedBy returns the version of the object that a call's write made. It walks
 // back from the current one, so a later edit cannot pass for a loss.
-func storedBy(ctx context.Context, client *kube.Client, ex *proxy.Exchange, review *webhook.Review) (json.RawMessage, error) {
-	collection, base := resourceOf(review).Path(review.Namespace), metaOf(review.OldObject).ResourceVersion
-	var version json.RawMessage
-	for pause := 150 * time.Millisecond; version == nil; pause *= 2 {
-		if pause > 3*time.Second {
-			return nil, errors.New("the write was refused later, or changed nothing")
-		}
-		time.Sleep(pause)
-		current, err := kube.Into[json.RawMessage](ctx, client.Request(http.MethodGet, collection).Suffix(review.Name))
-		if err != nil && !apierrors.IsNotFound(err) {
+func (h history) storedBy(ctx context.Context, ex *proxy.Exchange) (json.RawMessage, error) {
+	base := metaOf(h.review.OldObject).ResourceVersion // empty for a create
+	version, err := h.awaitChange(ctx, base)
+	if err != nil {
+		return nil, err
+	}
+
+	for range maxVersionsBack {
+		earlier, err := h.before(ctx, version)
+		if err != nil {
 			return nil, err
 		}
-		if err == nil && metaOf(*current).ResourceVersion != base {
-			version = *current
+		if metaOf(earlier).ResourceVersion == base {
+			return version, h.verifyWriter(ctx, ex, metaOf(version))
 		}
-	}
-	for range 8 {
-		at, err := strconv.ParseUint(metaOf(version).ResourceVersion, 10, 64)
-		if err != nil {
-			return nil, errors.New("this API has no history")
-		}
-		earlier, err := kube.Into[struct{ Items []json.RawMessage }](ctx, client.Request(http.MethodGet, collection).
-			Param("fieldSelector", "metadata.name="+review.Name).Param("resourceVersion", fmt.Sprint(at-1)).Param("resourceVersionMatch", "Exact"))
-		if err != nil {
-			return nil, fmt.Errorf("reading the object's history: %w", err)
-		}
-		if len(earlier.Items) == 0 && base == "" || len(earlier.Items) == 1 && base != "" && metaOf(earlier.Items[0]).ResourceVersion == base {
-			return version, madeBy(ctx, client, ex, review, metaOf(version))
-		}
-		if len(earlier.Items) != 1 {
+		if earlier == nil {
 			break
 		}
-		version = earlier.Items[0]
+		version = earlier
 	}
 	return nil, errors.New("the object has changed too often since")
 }
 
-// madeBy checks that the version is this call's and not another writer's.
-func madeBy(ctx context.Context, client *kube.Client, ex *proxy.Exchange, review *webhook.Review, stored metav1.ObjectMeta) error {
-	another := errors.New("the stored object is from another write")
-	if !slices.EqualFunc(metaOf(review.Object).ManagedFields, stored.ManagedFields, func(a, b metav1.ManagedFieldsEntry) bool {
-		return a.Manager == b.Manager && a.Subresource == b.Subresource && a.Time.Equal(b.Time)
-	}) {
-		return another
+// awaitChange returns the object once it has another resourceVersion than base.
+func (h history) awaitChange(ctx context.Context, base string) (json.RawMessage, error) {
+	for delay := firstReadAfter; delay <= longestReadPause; delay *= 2 {
+		if err := pause(ctx, delay); err != nil {
+			return nil, err
+		}
+		current, err := kube.Into[json.RawMessage](ctx, h.request().Suffix(h.review.Name))
+		switch {
+		case apierrors.IsNotFound(err):
+		case err != nil:
+			return nil, err
+		case metaOf(*current).ResourceVersion != base:
+			return *current, nil
+		}
 	}
-	if review.Operation != "CREATE" || len(stored.ManagedFields) > 0 {
+	return nil, errors.New("the write was refused later, or changed nothing")
+}
+
+// before returns the object as it was just before a version, or nil if it did not exist.
+func (h history) before(ctx context.Context, version json.RawMessage) (json.RawMessage, error) {
+	revision, err := strconv.ParseUint(metaOf(version).ResourceVersion, 10, 64)
+	if err != nil {
+		return nil, errors.New("this API has no history")
+	}
+
+	// Only a list can be had at an exact revision.
+	list := h.request().
+		Param("fieldSelector", "metadata.name="+h.review.Name).
+		Param("resourceVersion", fmt.Sprint(revision-1)).
+		Param("resourceVersionMatch", "Exact")
+	earlier, err := kube.Into[struct{ Items []json.RawMessage }](ctx, list)
+	if err != nil {
+		return nil, fmt.Errorf("reading the object's history: %w", err)
+	}
+	if len(earlier.Items) == 0 {
+		return nil, nil
+	}
+	return earlier.Items[0], nil
+}
+
+// verifyWriter checks that the version is this call's and not another writer's.
+func (h history) verifyWriter(ctx context.Context, ex *proxy.Exchange, stored metav1.ObjectMeta) error {
+	errAnother := errors.New("the stored object is from another write")
+	sameWrite := func(a, b metav1.ManagedFieldsEntry) bool {
+		return a.Manager == b.Manager && a.Subresource == b.Subresource && a.Time.Equal(b.Time)
+	}
+	if !slices.EqualFunc(metaOf(h.review.Object).ManagedFields, stored.ManagedFields, sameWrite) {
+		return errAnother
+	}
+	if h.review.Operation != "CREATE" || len(stored.ManagedFields) > 0 {
 		return nil
 	}
+
 	// An object without fields has no managedFields, and so no time but its creation's.
-	now, err := client.Now(ctx)
-	if err == nil && now.Sub(stored.CreationTimestamp.Time) > time.Since(ex.Start)+2*time.Second {
-		return another
+	now, err := h.client.Now(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	if age := now.Sub(stored.CreationTimestamp.Time); age > time.Since(ex.Start)+timestampSlack {
+		return errAnother
+	}
+	return nil
 }

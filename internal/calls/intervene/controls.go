@@ -40,8 +40,10 @@ type Rule struct {
 
 // Controls hold the rule in force, and the answers that wait.
 type Controls struct {
-	hide *redact.Redactor
-	rule atomic.Pointer[Rule]
+	redactor *redact.Redactor
+	rule     atomic.Pointer[Rule]
+	closed   chan struct{}
+	closing  sync.Once
 
 	mu     sync.Mutex
 	held   map[int]*Held
@@ -63,12 +65,26 @@ type Edit struct {
 	Patch   json.RawMessage `json:"patch"`
 }
 
+func (e *Edit) response() admissionv1.AdmissionResponse {
+	response := admissionv1.AdmissionResponse{Allowed: e.Allowed}
+	if !e.Allowed {
+		response.Result = &metav1.Status{Code: http.StatusForbidden, Message: e.Message}
+	} else if !jsondoc.IsZero(jsondoc.Parse(e.Patch)) {
+		response.Patch = e.Patch
+		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+	}
+	return response
+}
+
 // New returns controls that change nothing.
-func New(hide *redact.Redactor) *Controls {
-	c := &Controls{hide: hide, held: map[int]*Held{}}
+func New(redactor *redact.Redactor) *Controls {
+	c := &Controls{redactor: redactor, held: map[int]*Held{}, closed: make(chan struct{})}
 	c.Set(Rule{})
 	return c
 }
+
+// Close cuts every delay short, and sends the held answers as they are.
+func (c *Controls) Close() { c.closing.Do(func() { close(c.closed) }) }
 
 // Set replaces the rule.
 func (c *Controls) Set(rule Rule) { c.rule.Store(&rule) }
@@ -79,60 +95,82 @@ func (c *Controls) Rule() Rule { return *c.rule.Load() }
 // Intervene is the proxy's stage of that name.
 func (c *Controls) Intervene(ex *proxy.Exchange, deadline time.Time, forward func()) {
 	rule := c.rule.Load()
-	if rule.Fault == (Fault{}) && !rule.Hold || ex.Hook.Type == proxy.Conversion || !rule.matches(ex) {
+	if !rule.appliesTo(ex) {
 		forward()
 		return
 	}
-	rule.Fault.apply(ex, deadline, forward)
+	rule.Fault.apply(ex, deadline, forward, c.closed)
 	if rule.Hold {
 		c.hold(ex, deadline)
 	}
 }
 
-func (r *Rule) matches(ex *proxy.Exchange) bool {
+func (r *Rule) appliesTo(ex *proxy.Exchange) bool {
+	doesNothing := r.Fault.kind == noFault && !r.Hold
+	if doesNothing || ex.Hook.Type == proxy.Conversion {
+		return false
+	}
 	review, err := webhook.ParseReview(ex.Request.Body)
 	if err != nil {
 		return false
 	}
-	text := strings.ToLower(strings.Join([]string{ex.Hook.Name, review.Operation, review.ObjectKind.Kind, review.Namespace + "/" + review.Name}, " "))
-	return !slices.ContainsFunc(strings.Fields(strings.ToLower(r.Match)), func(word string) bool { return !strings.Contains(text, word) })
+
+	parts := []string{ex.Hook.Name, review.Operation, review.ObjectKind.Kind, review.Namespace + "/" + review.Name}
+	text := strings.ToLower(strings.Join(parts, " "))
+	for word := range strings.FieldsSeq(strings.ToLower(r.Match)) {
+		if !strings.Contains(text, word) {
+			return false
+		}
+	}
+	return true
 }
 
-// hold lets the webhook's own answer go at the deadline.
+// hold waits for the user's edit. At the deadline the webhook's own answer goes.
 func (c *Controls) hold(ex *proxy.Exchange, deadline time.Time) {
 	start := time.Now()
 	held := &Held{Deadline: deadline, edited: make(chan *Edit, 1)}
-	if panics.Catch(func() { held.Call = records.New("", ex, analyze.NewAnalyzer().Analyze(ex), c.hide) }) != nil {
+	describe := func() { held.Call = records.New("", ex, analyze.NewAnalyzer().Analyze(ex), c.redactor) }
+	if panics.Catch(describe) != nil {
 		return // the pipeline meets the same fault, and reports it
 	}
+	if !c.add(held) {
+		return
+	}
+
+	edit := c.awaitEdit(held)
+	ex.Held += time.Since(start)
+	if edit != nil {
+		ex.Response = answer(ex, edit.response())
+		ex.Failure = nil
+		ex.Altered = "the answer was edited in the inspector"
+	}
+}
+
+// add gives an answer its ID and lists it, unless too many wait.
+func (c *Controls) add(held *Held) bool {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.lastID++
 	held.ID = c.lastID
 	if len(c.held) >= maxHeld {
-		c.mu.Unlock()
-		return
+		return false
 	}
 	c.held[held.ID] = held
-	c.mu.Unlock()
-	var edit *Edit
+	return true
+}
+
+// awaitEdit returns nil if the answer is to go as it is.
+func (c *Controls) awaitEdit(held *Held) *Edit {
 	select {
-	case edit = <-held.edited:
-	case <-time.After(time.Until(deadline)):
-		if c.take(held.ID) == nil { // the user was just in time
-			edit = <-held.edited
-		}
+	case edit := <-held.edited:
+		return edit
+	case <-time.After(time.Until(held.Deadline)):
+	case <-c.closed:
 	}
-	ex.Held += time.Since(start)
-	if edit == nil {
-		return
+	if c.take(held.ID) == nil { // the user was just in time
+		return <-held.edited
 	}
-	response := admissionv1.AdmissionResponse{Allowed: edit.Allowed}
-	if !edit.Allowed {
-		response.Result = &metav1.Status{Code: http.StatusForbidden, Message: edit.Message}
-	} else if !jsondoc.IsZero(jsondoc.Parse(edit.Patch)) {
-		response.Patch, response.PatchType = edit.Patch, new(admissionv1.PatchTypeJSONPatch)
-	}
-	ex.Response, ex.Failure, ex.Altered = answer(ex, response), nil, "the answer was edited in the inspector"
+	return nil
 }
 
 func (c *Controls) take(id int) *Held {
@@ -152,11 +190,13 @@ func (c *Controls) Waiting() []*Held {
 // Release sends a held answer, as it is if edit is nil.
 func (c *Controls) Release(id int, edit *Edit) error {
 	if edit != nil && edit.Allowed && bytes.Contains(edit.Patch, []byte(redact.Marker)) {
-		return errors.New("the patch has placeholders for Secret values, which must not be stored; replace them, or release the answer unchanged")
+		return errors.New("the patch has placeholders for Secret values, which must not be stored; replace them, " +
+			"or release the answer unchanged")
 	}
 	held := c.take(id)
 	if held == nil {
-		return errors.New("the call's deadline has passed, and the webhook's own answer went; raise the timeout with --timeout")
+		return errors.New("the call's deadline has passed, and the webhook's own answer went; " +
+			"raise the timeout with --timeout")
 	}
 	held.edited <- edit
 	return nil

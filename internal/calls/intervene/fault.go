@@ -1,8 +1,9 @@
 // Package intervene changes calls at the user's request: it injects faults,
-// and holds answers for editing.
+// and holds answers for editing. Controls.Intervene is the way in.
 package intervene
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strings"
@@ -18,56 +19,86 @@ import (
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
+// faultKind is as the user writes it.
+type faultKind string
+
+const (
+	noFault    faultKind = ""
+	dropFault  faultKind = "drop"
+	errorFault faultKind = "500"
+	denyFault  faultKind = "deny"
+	delayFault faultKind = "delay"
+)
+
 // Fault is a failure to inject. The zero Fault is none.
 type Fault struct {
-	kind string
+	kind faultKind
 	// delay is 0 for one that outlasts the call's timeout.
 	delay time.Duration
 }
 
 // ParseFault reads drop, 500, deny, delay or delay=DURATION, and "" for none.
 func ParseFault(text string) (Fault, error) {
-	switch text {
-	case "", "drop", "500", "deny", "delay":
-		return Fault{kind: text}, nil
+	switch faultKind(text) {
+	case noFault, dropFault, errorFault, denyFault, delayFault:
+		return Fault{kind: faultKind(text)}, nil
 	}
+
 	length, isDelay := strings.CutPrefix(text, "delay=")
 	delay, err := time.ParseDuration(length)
 	if !isDelay || err != nil || delay <= 0 {
 		return Fault{}, fmt.Errorf("--fault %q: write drop, 500, deny, delay (past the timeout) or delay=2s", text)
 	}
-	return Fault{"delay", delay}, nil
+	return Fault{kind: delayFault, delay: delay}, nil
 }
 
 func (f Fault) String() string {
 	if f.delay != 0 {
 		return "delay=" + f.delay.String()
 	}
-	return f.kind
+	return string(f.kind)
 }
 
-func (f Fault) apply(ex *proxy.Exchange, deadline time.Time, forward func()) {
+// apply has the call fail, or forwards it. A delay ends early when the channel is closed.
+func (f Fault) apply(ex *proxy.Exchange, deadline time.Time, forward func(), closed <-chan struct{}) {
 	switch f.kind {
-	case "":
+	case noFault:
 		forward()
-	case "drop":
+	case dropFault:
 		ex.Failure = &proxy.Failure{Kind: proxy.InjectedFault, Detail: "the call was dropped on purpose (fault: drop)"}
-	case "500":
-		ex.Response = wire.Response{Status: http.StatusInternalServerError, ContentType: "text/plain", Body: []byte("whdev: failed on purpose (fault: 500)")}
-		ex.Altered = "whdev answered HTTP 500 on purpose (fault: 500)"
-	case "deny":
-		ex.Response = answer(ex, admissionv1.AdmissionResponse{Result: &metav1.Status{Code: http.StatusForbidden, Message: "whdev: denied on purpose (fault: deny)"}})
-		ex.Altered = "whdev denied the request on purpose (fault: deny)"
-	case "delay":
-		if left := time.Until(deadline); f.delay == 0 || f.delay >= left {
-			time.Sleep(left)
-			ex.Held, ex.Failure = left, &proxy.Failure{Kind: proxy.InjectedFault, Detail: "the call was delayed past its timeout on purpose (fault: " + f.String() + ")"}
-			return
+	case errorFault:
+		ex.Response = wire.Response{
+			Status:      http.StatusInternalServerError,
+			ContentType: "text/plain",
+			Body:        []byte("whdev: failed on purpose (fault: 500)"),
 		}
-		time.Sleep(f.delay)
-		forward()
-		ex.Altered = "whdev delayed the call on purpose (fault: " + f.String() + ")"
+		ex.Altered = "whdev answered HTTP 500 on purpose (fault: 500)"
+	case denyFault:
+		status := &metav1.Status{Code: http.StatusForbidden, Message: "whdev: denied on purpose (fault: deny)"}
+		ex.Response = answer(ex, admissionv1.AdmissionResponse{Result: status})
+		ex.Altered = "whdev denied the request on purpose (fault: deny)"
+	case delayFault:
+		f.applyDelay(ex, time.Until(deadline), forward, closed)
 	}
+}
+
+func (f Fault) applyDelay(ex *proxy.Exchange, left time.Duration, forward func(), closed <-chan struct{}) {
+	delay := min(cmp.Or(f.delay, left), left)
+	select {
+	case <-time.After(delay):
+	case <-closed:
+	}
+
+	if delay == left {
+		ex.Held = left
+		ex.Failure = &proxy.Failure{
+			Kind:   proxy.InjectedFault,
+			Detail: "the call was delayed past its timeout on purpose (fault: " + f.String() + ")",
+		}
+		return
+	}
+	forward()
+	ex.Altered = "whdev delayed the call on purpose (fault: " + f.String() + ")"
 }
 
 // answer makes a well-formed reply to an admission call.
@@ -76,6 +107,8 @@ func answer(ex *proxy.Exchange, response admissionv1.AdmissionResponse) wire.Res
 	if err != nil {
 		return wire.Failure("reading the request: " + err.Error())
 	}
+
 	response.UID = types.UID(review.UID)
-	return wire.Response{Status: http.StatusOK, ContentType: "application/json", Body: jsondoc.Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: &response})}
+	body := jsondoc.Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: &response})
+	return wire.Response{Status: http.StatusOK, ContentType: "application/json", Body: body}
 }

@@ -33,31 +33,53 @@ type Project struct {
 	Recorded func(kind string) []proxy.Hook
 }
 
+// The versions of the reviews that whdev builds.
+const (
+	admissionReview  = "admission.k8s.io/v1"
+	conversionReview = "apiextensions.k8s.io/v1"
+)
+
 // Read makes items of files and directories of saved calls, reviews and plain objects.
 func (p Project) Read(reader manifests.Reader, paths []string) (items []Item, err error) {
 	for _, path := range paths {
-		files, before := []string{path}, len(items)
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			if files, err = manifests.FilesIn(path); err != nil {
-				return nil, err
-			}
+		files, err := filesAt(path)
+		if err != nil {
+			return nil, err
 		}
+
+		before := len(items)
 		for _, file := range files {
-			documents, err := reader.Documents(file)
+			found, err := p.readFile(reader, file)
 			if err != nil {
 				return nil, err
 			}
-			for _, document := range documents {
-				found, err := p.items(document)
-				if err != nil {
-					return nil, fmt.Errorf("%s: %w", file, err)
-				}
-				items = append(items, found...)
-			}
+			items = append(items, found...)
 		}
 		if len(items) == before {
 			return nil, fmt.Errorf("%s holds no saved call, review or object", path)
 		}
+	}
+	return items, nil
+}
+
+func filesAt(path string) ([]string, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return manifests.FilesIn(path)
+	}
+	return []string{path}, nil
+}
+
+func (p Project) readFile(reader manifests.Reader, file string) (items []Item, err error) {
+	documents, err := reader.Documents(file)
+	if err != nil {
+		return nil, err
+	}
+	for _, document := range documents {
+		found, err := p.items(document)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
+		}
+		items = append(items, found...)
 	}
 	return items, nil
 }
@@ -67,43 +89,63 @@ func (p Project) items(document manifests.Object) ([]Item, error) {
 	_ = json.Unmarshal(document.JSON, &head) // without an event it is something else
 	switch {
 	case head.Event == "call":
-		call, err := records.ParseCall(document.JSON)
-		if err != nil {
-			return nil, err
-		}
-		item := FromCall(document.Source, call)
-		item.Fixture, item.Request.Hook.Path = true, cmp.Or(p.Path, call.Path)
-		_, err = webhook.ParseReview(item.Request.Envelope())
-		return []Item{item}, err
-	case head.Event != "" || document.Kind == "Kustomization": // other lines of -o json, or config/samples
+		return p.fromSavedCall(document)
+	case head.Event != "": // another line of -o json
+		return nil, nil
+	case isKustomization(document): // config/samples has one
 		return nil, nil
 	case document.Kind == "AdmissionReview" || document.Kind == "ConversionReview":
 		return p.fromReview(document)
-	case document.Kind == "" && jsondoc.Get[jsondoc.List](jsondoc.Parse(document.JSON), "resources") != nil:
-		return nil, nil
 	case document.Kind == "" || document.APIVersion == "":
 		return nil, errors.New("it is no saved call or review, and as an object it lacks apiVersion or kind")
 	}
 	return p.fromObject(document)
 }
 
-func (p Project) fromReview(document manifests.Object) (items []Item, err error) {
+// isKustomization also knows one without a kind.
+func isKustomization(document manifests.Object) bool {
+	if document.Kind != "" {
+		return document.Kind == "Kustomization"
+	}
+	return jsondoc.Get[jsondoc.List](jsondoc.Parse(document.JSON), "resources") != nil
+}
+
+func (p Project) fromSavedCall(document manifests.Object) ([]Item, error) {
+	call, err := records.ParseCall(document.JSON)
+	if err != nil {
+		return nil, err
+	}
+
+	item := FromCall(document.Source, call)
+	item.Fixture = true
+	item.Request.Hook.Path = cmp.Or(p.Path, call.Path)
+	_, err = webhook.ParseReview(item.Request.Envelope())
+	return []Item{item}, err
+}
+
+func (p Project) fromReview(document manifests.Object) ([]Item, error) {
 	review, err := webhook.ParseReview(document.JSON)
 	if err != nil {
 		return nil, err
 	}
-	hooks := []proxy.Hook{{Type: proxy.Conversion, Name: "converter", Path: cmp.Or(p.Path, "/convert")}}
-	if document.Kind == "AdmissionReview" {
-		resource := p.resourceOf(schema.GroupVersionKind(review.ObjectKind), review.Namespace != "")
-		resource.Subresource = review.SubResource
-		if hooks, err = p.hooks(resource, admissionv1.OperationType(review.Operation)); err != nil {
-			return nil, err
-		}
+	version := cmp.Or(review.APIVersion, admissionReview)
+	if document.Kind == "ConversionReview" {
+		hook := proxy.Hook{Type: proxy.Conversion, Name: "converter", Path: cmp.Or(p.Path, "/convert")}
+		return itemsFor(document, version, review.Raw, hook), nil
 	}
+
+	resource := p.resourceOf(schema.GroupVersionKind(review.ObjectKind), review.Namespace != "")
+	resource.Subresource = review.SubResource
+	hooks, err := p.hooks(resource, admissionv1.OperationType(review.Operation))
+	return itemsFor(document, version, review.Raw, hooks...), err
+}
+
+// itemsFor sends the same request to each of the hooks.
+func itemsFor(document manifests.Object, version string, request []byte, hooks ...proxy.Hook) (items []Item) {
 	for _, hook := range hooks {
-		items = append(items, Item{Name: document.Source, Request: Request{hook, cmp.Or(review.APIVersion, "admission.k8s.io/v1"), review.Raw}})
+		items = append(items, Item{Name: document.Source, Request: Request{Hook: hook, Review: version, Body: request}})
 	}
-	return items, nil
+	return items
 }
 
 func (p Project) resourceOf(kind schema.GroupVersionKind, namespaced bool) kube.Resource {
@@ -125,30 +167,47 @@ func (p Project) CRD(kind schema.GroupKind) *webhook.CRD {
 }
 
 // fromObject builds the review of a create, and of a conversion to each other version.
-func (p Project) fromObject(document manifests.Object) (items []Item, err error) {
-	resource, object := p.resourceOf(document.GroupVersionKind(), true), jsondoc.Parse(document.WithTypeMeta())
-	request := jsondoc.Object{
-		"operation": "CREATE", "name": document.Name, "object": object, "oldObject": nil, "dryRun": false,
-		"kind": metav1.GroupVersionKind(resource.Kind), "resource": metav1.GroupVersionResource(resource.GroupVersionResource),
-		"userInfo": jsondoc.Object{"username": "whdev", "groups": jsondoc.List{"system:authenticated"}},
-		"options":  jsondoc.Object{"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
-	}
-	request["requestKind"], request["requestResource"] = request["kind"], request["resource"]
+func (p Project) fromObject(document manifests.Object) ([]Item, error) {
+	resource := p.resourceOf(document.GroupVersionKind(), true)
+	object := jsondoc.Parse(document.WithTypeMeta())
+	namespace := ""
 	if metadata := jsondoc.Get[jsondoc.Object](object, "metadata"); resource.Namespaced && metadata != nil {
-		request["namespace"] = cmp.Or(document.Namespace, metav1.NamespaceDefault)
-		metadata["namespace"] = request["namespace"]
+		namespace = cmp.Or(document.Namespace, metav1.NamespaceDefault)
+		metadata["namespace"] = namespace
 	}
-	if items = p.conversions(document, object); len(items) > 0 && p.Path != "" {
-		return items, nil
+
+	conversions := p.conversions(document, object)
+	if len(conversions) > 0 && p.Path != "" {
+		return conversions, nil
 	}
 	hooks, err := p.hooks(resource, admissionv1.Create)
-	if err != nil && len(items) == 0 {
+	if err != nil && len(conversions) == 0 {
 		return nil, err
 	}
-	for i, hook := range hooks {
-		items = slices.Insert(items, i, Item{Name: document.Source, Request: Request{hook, "admission.k8s.io/v1", jsondoc.Encode(request)}})
+	request := createRequest(resource, namespace, document.Name, object)
+	return append(itemsFor(document, admissionReview, request, hooks...), conversions...), nil
+}
+
+func createRequest(resource kube.Resource, namespace, name string, object jsondoc.Value) []byte {
+	kind := metav1.GroupVersionKind(resource.Kind)
+	versionResource := metav1.GroupVersionResource(resource.GroupVersionResource)
+	request := jsondoc.Object{
+		"operation":       "CREATE",
+		"name":            name,
+		"object":          object,
+		"oldObject":       nil,
+		"dryRun":          false,
+		"kind":            kind,
+		"requestKind":     kind,
+		"resource":        versionResource,
+		"requestResource": versionResource,
+		"userInfo":        jsondoc.Object{"username": "whdev", "groups": jsondoc.List{"system:authenticated"}},
+		"options":         jsondoc.Object{"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
 	}
-	return items, nil
+	if namespace != "" {
+		request["namespace"] = namespace
+	}
+	return jsondoc.Encode(request)
 }
 
 func (p Project) conversions(document manifests.Object, object jsondoc.Value) (items []Item) {
@@ -156,12 +215,17 @@ func (p Project) conversions(document manifests.Object, object jsondoc.Value) (i
 	if crd == nil {
 		return nil
 	}
-	clientConfig, ok := webhook.ConversionClientConfig(crd)
+	clientConfig, converts := webhook.ConversionClientConfig(crd)
 	hook := webhook.ConversionHook(crd.Name, webhook.Path(clientConfig))
+	userWantsAnother := p.Path != "" && p.Path != hook.Path
+	if !converts || userWantsAnother {
+		return nil
+	}
+
 	for _, version := range crd.Spec.Versions {
-		if to := crd.Spec.Group + "/" + version.Name; ok && to != document.APIVersion && (p.Path == "" || p.Path == hook.Path) {
-			body := jsondoc.Encode(jsondoc.Object{"desiredAPIVersion": to, "objects": jsondoc.List{object}})
-			items = append(items, Item{Name: document.Source, Request: Request{hook, "apiextensions.k8s.io/v1", body}})
+		if to := crd.Spec.Group + "/" + version.Name; to != document.APIVersion {
+			request := jsondoc.Encode(jsondoc.Object{"desiredAPIVersion": to, "objects": jsondoc.List{object}})
+			items = append(items, itemsFor(document, conversionReview, request, hook)...)
 		}
 	}
 	return items
@@ -170,30 +234,40 @@ func (p Project) conversions(document manifests.Object, object jsondoc.Value) (i
 // hooks are the webhook at the user's path, or else those that would get the request.
 func (p Project) hooks(resource kube.Resource, operation admissionv1.OperationType) (hooks []proxy.Hook, err error) {
 	for _, c := range p.Input.Configurations {
-		for _, wh := range c.Webhooks {
-			if match.Matches(wh.Rules, resource, operation) {
-				hooks = append(hooks, webhook.HookOf(&c, &wh))
+		for _, w := range c.Webhooks {
+			if match.Matches(w.Rules, resource, operation) {
+				hooks = append(hooks, webhook.HookOf(&c, &w))
 			}
 		}
 	}
+	kind := resource.Kind.Kind
 	if p.Path != "" {
-		if at := slices.IndexFunc(hooks, func(hook proxy.Hook) bool { return hook.Path == p.Path }); at >= 0 {
-			return hooks[at : at+1], nil
-		}
-		if strings.Contains(p.Path, "conver") {
-			return nil, fmt.Errorf("to convert a %s, whdev needs its versions; name its CRD with --webhooks FILE, or give a recorded conversion", resource.Kind.Kind)
-		}
-		hook := proxy.Hook{Type: proxy.Mutating, Name: p.Path, Path: p.Path}
-		if strings.Contains(p.Path, "validat") {
-			hook.Type = proxy.Validating
-		}
-		return []proxy.Hook{hook}, nil
+		return p.hookAtPath(hooks, kind)
+	}
+
+	if len(hooks) == 0 {
+		hooks = p.Recorded(kind)
 	}
 	if len(hooks) == 0 {
-		hooks = p.Recorded(resource.Kind.Kind)
-	}
-	if len(hooks) == 0 {
-		return nil, fmt.Errorf("no webhook for a %s is known here; say where to send it with --path, as in --path /mutate", resource.Kind.Kind)
+		return nil, fmt.Errorf("no webhook for a %s is known here; say where to send it with --path, "+
+			"as in --path /mutate", kind)
 	}
 	return hooks, nil
+}
+
+// hookAtPath guesses the webhook's type from the user's path, unless it is a known one's.
+func (p Project) hookAtPath(known []proxy.Hook, kind string) ([]proxy.Hook, error) {
+	if at := slices.IndexFunc(known, func(hook proxy.Hook) bool { return hook.Path == p.Path }); at >= 0 {
+		return known[at : at+1], nil
+	}
+	if strings.Contains(p.Path, "conver") {
+		return nil, fmt.Errorf("to convert a %s, whdev needs its versions; name its CRD with --webhooks FILE, "+
+			"or give a recorded conversion", kind)
+	}
+
+	hook := proxy.Hook{Type: proxy.Mutating, Name: p.Path, Path: p.Path}
+	if strings.Contains(p.Path, "validat") {
+		hook.Type = proxy.Validating
+	}
+	return []proxy.Hook{hook}, nil
 }

@@ -1,5 +1,6 @@
 // Package replay sends calls to the local webhook with no cluster, and
-// compares the answers with their recordings.
+// compares the answers with their recordings. FromCall and Project.Read make
+// items, and Player.Play sends one.
 package replay
 
 import (
@@ -25,19 +26,33 @@ type Request struct {
 	Body   json.RawMessage
 }
 
+// pathTrialTimeout is short because several paths are tried, and the call's record waits for them.
+const pathTrialTimeout = 500 * time.Millisecond
+
 // Again is the request of an earlier call.
 func Again(hook proxy.Hook, review *webhook.Review) Request {
 	hook.Tapped = false
-	return Request{hook, review.APIVersion, review.Raw}
+	return Request{Hook: hook, Review: review.APIVersion, Body: review.Raw}
 }
 
 // With returns the request with one field replaced.
 func (r Request) With(key string, value jsondoc.Value) Request {
+	encoded, _ := value.(json.RawMessage)
+	if encoded == nil {
+		encoded = jsondoc.Encode(value)
+	}
+
 	fields := jsondoc.Fields{}
 	maps.Copy(fields, jsondoc.FieldsOf(r.Body))
-	if fields[key], _ = value.(json.RawMessage); fields[key] == nil {
-		fields[key] = jsondoc.Encode(value)
-	}
+	fields[key] = encoded
+	r.Body = fields.Encode()
+	return r
+}
+
+// Without returns the request with one field left out.
+func (r Request) Without(key string) Request {
+	fields := jsondoc.FieldsOf(r.Body)
+	delete(fields, key)
 	r.Body = fields.Encode()
 	return r
 }
@@ -87,20 +102,14 @@ func FindPath(ctx context.Context, target *proxy.Target, ex *proxy.Exchange) str
 	if err != nil {
 		return ""
 	}
+
 	trial := Again(ex.Hook, review).DryRun()
-	for _, trial.Hook.Path = range analyze.LikelyPaths(ex.Hook, review) {
-		tried := trial.SendWithin(ctx, target, time.Second/2)
-		if _, ok := jsondoc.Lookup(jsondoc.Parse(tried.Response.Body), "response", "uid"); ok {
-			return trial.Hook.Path
+	for _, path := range analyze.LikelyPaths(ex.Hook, review) {
+		trial.Hook.Path = path
+		tried := trial.SendWithin(ctx, target, pathTrialTimeout)
+		if _, isReview := jsondoc.Lookup(jsondoc.Parse(tried.Response.Body), "response", "uid"); isReview {
+			return path
 		}
 	}
 	return ""
-}
-
-// Without returns the request with one field left out.
-func (r Request) Without(key string) Request {
-	fields := jsondoc.FieldsOf(r.Body)
-	delete(fields, key)
-	r.Body = fields.Encode()
-	return r
 }

@@ -1,5 +1,8 @@
 // Package check sends a webhook the variants of a call that break real
 // webhooks, and reports each distinct failure with its smallest input.
+//
+// Checker.Check is the way in. A new variant goes in variants.go, and a finding
+// that only a variant's purpose shows goes in judge.go.
 package check
 
 import (
@@ -10,6 +13,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/calls/records"
@@ -21,12 +25,16 @@ import (
 )
 
 const (
-	// callLimit is the API server's default, and comeback the wait for a webhook that has crashed.
-	callLimit, comeback = 10 * time.Second, 12 * time.Second
-	// maxShrinks bounds the calls spent on one failure, and maxCostly those
-	// of them that may crash or hang the webhook.
-	maxShrinks, maxCostly = 300, 1
+	// callTimeout is the API server's default.
+	callTimeout = 10 * time.Second
+	// restartTimeout is the wait for a webhook that has crashed, which is tried every restartPoll.
+	restartTimeout = 12 * time.Second
+	restartPoll    = 20 * time.Millisecond
 )
+
+// ErrGone ends a check early.
+var ErrGone = errors.New("the webhook crashed and did not come back, so the check is incomplete; " +
+	"let whdev restart it: whdev check ... -- COMMAND")
 
 // Checker checks one webhook.
 type Checker struct {
@@ -52,156 +60,122 @@ type Failure struct {
 	Call *records.Call
 }
 
-type failure struct {
-	variant
-	hook    proxy.Hook
-	finding findings.Finding
-	call    *records.Call
-	// judged means that the call's own findings do not show it.
-	judged bool
-	// again tries another input, and returns it if it fails alike.
-	again func(context.Context, variant) (*failure, error)
-}
-
-// ErrGone ends a check early.
-var ErrGone = errors.New("the webhook crashed and did not come back, so the check is incomplete; let whdev restart it: whdev check ... -- COMMAND")
-
 // Check returns the failures that no earlier Check has. With an error, they
 // are those found until then.
 func (c *Checker) Check(ctx context.Context, item replay.Item) (found []Failure, err error) {
+	original := originalVariant(item.Request)
+	object := jsondoc.Parse(original.object)
+	variants := original.variants(sampleOptionalFields(object, shapeOf(object, c.CRD)))
+
 	known := len(c.failures)
-	first := firstVariant(item.Request)
-	optional := optionalFields(jsondoc.Parse(first.object), shapeOf(jsondoc.Parse(first.object), c.CRD), true)
-	variants := append([]func() variant{func() variant { return first }}, first.variants(optional)...)
-	var baseline *failure
-	var culprits []jsondoc.Path
-	for i, next := range variants {
-		v := next()
-		c.Progress(i, len(variants), v.name)
-		var fault *failure
-		if fault, err = c.try(ctx, v, len(v.removed) == 0, baseline); fault != nil {
-			if i == 0 {
-				baseline = fault
-			}
-			if culprits = append(culprits, v.removed); !slices.ContainsFunc(c.failures, fault.isLike) {
-				c.failures = append(c.failures, fault)
-			}
-		}
-		if err != nil || baseline != nil && baseline.call.Verdict == analyze.Failed {
-			break // every variant would fail for the same reason
-		}
-	}
+	needed, err := c.tryAll(ctx, variants)
 	for _, fault := range c.failures[known:] {
-		if c.Progress(len(variants), len(variants), fault.name+", and smaller"); err == nil {
-			err = c.shrink(ctx, fault, culprits)
+		c.Progress(len(variants), len(variants), fault.name+", and smaller")
+		if err == nil {
+			err = c.shrink(ctx, fault, needed)
 		}
-		found = append(found, Failure{fault.name, fault.finding.Code, map[bool]string{false: "replay", true: "check"}[fault.judged], fault.call})
+		found = append(found, fault.export())
 	}
 	return found, err
 }
 
-// isLike reports whether two failures have one cause, as far as can be told.
-func (f *failure) isLike(other *failure) bool {
-	if f.hook.Path != other.hook.Path || f.finding.Code != other.finding.Code {
-		return false
-	}
-	if mine, traced := analyze.ParseTrace(f.call.Output); traced && mine.Location != "" {
-		theirs, _ := analyze.ParseTrace(other.call.Output)
-		return mine.Location == theirs.Location
-	}
-	if !f.isCrash() && f.finding.Code != findings.PatchMissingParent {
-		return true
-	}
-	// Without a trace, these differ by the field that was missing.
-	a, b := withoutIndexes(f.removed), withoutIndexes(other.removed)
-	return f.name == other.name || other.name == firstName || f.removed != nil && other.removed != nil && (a.Under(b...) || b.Under(a...))
-}
+// tryAll adds the new failures to the checker's. It returns the fields without which a call failed.
+func (c *Checker) tryAll(ctx context.Context, variants []func() variant) (needed []jsondoc.Path, err error) {
+	var baseline *failure // of the original call, which comes first
+	for i, build := range variants {
+		v := build()
+		c.Progress(i, len(variants), v.name)
+		fault, err := c.try(ctx, v, trial{feedBack: len(v.removed) == 0, baseline: baseline})
+		if err != nil {
+			return needed, err
+		}
+		if fault == nil {
+			continue
+		}
 
-func (f *failure) isCrash() bool {
-	return slices.Contains([]findings.Code{findings.HandlerPanic, findings.ProcessDied, findings.HTTPErrorNotReview, findings.SlowHandler}, f.finding.Code)
-}
-
-func withoutIndexes(path jsondoc.Path) jsondoc.Path {
-	return slices.DeleteFunc(slices.Clone(path), jsondoc.IsIndex)
-}
-
-// send makes one call, when the webhook is there for it.
-func (c *Checker) send(ctx context.Context, v variant) (*records.Call, analyze.Report, error) {
-	for deadline := time.Now().Add(comeback); ; time.Sleep(20 * time.Millisecond) {
-		limited, cancel := context.WithTimeout(ctx, callLimit)
-		call, report, ex := c.Player.Call(limited, v.assemble())
-		cancel()
-		switch {
-		case ctx.Err() != nil:
-			return nil, report, context.Cause(ctx)
-		case ex.Failure == nil || ex.Failure.Kind != proxy.NotListening:
-			c.Calls++
-			call.ID = c.Calls
-			return call, report, nil
-		case c.Calls == 0:
-			return nil, report, fmt.Errorf("nothing is listening on %s; start the webhook, give its address with --to, or add its command: whdev check ... -- COMMAND", ex.Address)
-		case time.Now().After(deadline):
-			return nil, report, ErrGone
+		needed = append(needed, v.removed)
+		if !slices.ContainsFunc(c.failures, fault.isLike) {
+			c.failures = append(c.failures, fault)
+		}
+		if i == 0 {
+			baseline = fault
+			if fault.call.Verdict == analyze.Failed {
+				break // every variant would fail for the same reason
+			}
 		}
 	}
+	return needed, nil
 }
 
-// try sends a variant and judges the answer. With deep, it also feeds the answer back.
-func (c *Checker) try(ctx context.Context, v variant, deep bool, baseline *failure) (*failure, error) {
+// trial says how a variant is judged.
+type trial struct {
+	// feedBack also gives the webhook its own output.
+	feedBack bool
+	// baseline, unless it is nil, has the findings that the original call already had.
+	baseline *failure
+}
+
+func (t trial) isNew(f findings.Finding) bool {
+	inBaseline := t.baseline != nil && findings.Has(t.baseline.call.Findings, f.Code)
+	return f.Severity != findings.Advice && !inBaseline
+}
+
+// try sends a variant and judges the answer. It returns nil if that shows nothing new.
+func (c *Checker) try(ctx context.Context, v variant, how trial) (*failure, error) {
 	call, report, err := c.send(ctx, v)
 	if err != nil {
 		return nil, err
 	}
-	fault := &failure{variant: v, hook: call.Hook, call: call}
-	fault.again = func(ctx context.Context, smaller variant) (*failure, error) {
-		return c.try(ctx, smaller, deep, baseline)
-	}
-	isNews := func(f findings.Finding) bool {
-		return f.Severity != findings.Advice && (baseline == nil || !findings.Has(baseline.call.Findings, f.Code))
-	}
+	fault := &failure{variant: v, trial: how, hook: call.Hook, call: call}
+
 	judged := judge(v, report)
-	if len(judged) == 0 && deep && !slices.ContainsFunc(call.Findings, isNews) {
-		if judged, err = c.feedBack(ctx, fault, report); err != nil {
+	looksFine := len(judged) == 0 && !slices.ContainsFunc(call.Findings, how.isNew)
+	if looksFine && how.feedBack {
+		judged, err = c.feedBack(ctx, fault, report)
+		if err != nil {
 			return nil, err
 		}
 	}
-	fault.judged = len(judged) > 0
+	fault.needsCheck = len(judged) > 0
 	fault.call.Apply(&records.Update{Findings: judged})
-	if at := slices.IndexFunc(fault.call.Findings, isNews); at >= 0 {
-		fault.finding = fault.call.Findings[at]
-		return fault, nil
+
+	at := slices.IndexFunc(fault.call.Findings, how.isNew)
+	if at < 0 {
+		return nil, nil
 	}
-	return nil, nil
+	fault.code = fault.call.Findings[at].Code
+	return fault, nil
 }
 
-// shrink leaves out every field that the failure does not need.
-func (c *Checker) shrink(ctx context.Context, fault *failure, culprits []jsondoc.Path) error {
-	object := jsondoc.Parse(fault.object)
-	// Leaving out a field that fails by itself would turn this failure into that one.
-	spare := slices.DeleteFunc(optionalFields(object, shapeOf(object, c.CRD), false), func(path jsondoc.Path) bool {
-		return path.Last() == unknownField || fault.removed.Under(path...) || slices.ContainsFunc(culprits, func(culprit jsondoc.Path) bool {
-			return len(culprit) > 0 && withoutIndexes(culprit).Under(withoutIndexes(path)...)
-		})
-	})
-	budget := maxShrinks
-	if fault.finding.Code == findings.ProcessDied || fault.finding.Code == findings.SlowHandler {
-		budget = maxCostly
+// send makes one call, when the webhook is there for it.
+func (c *Checker) send(ctx context.Context, v variant) (*records.Call, analyze.Report, error) {
+	var call *records.Call
+	var report analyze.Report
+	// A call has its own timeout, whatever is left of the wait for a restart.
+	attempt := func(context.Context) (reached bool, err error) {
+		callCtx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		var ex *proxy.Exchange
+		call, report, ex = c.Player.Call(callCtx, v.assemble())
+
+		reached = ex.Failure == nil || ex.Failure.Kind != proxy.NotListening
+		if !reached && c.Calls == 0 {
+			return false, fmt.Errorf("nothing is listening on %s; start the webhook, give its address with --to, "+
+				"or add its command: whdev check ... -- COMMAND", ex.Address)
+		}
+		return reached, nil
 	}
-	for groups := [][]jsondoc.Path{spare}; len(groups) > 0 && budget > 0; groups = groups[1:] {
-		smaller := fault.without(groups[0]...)
-		if len(smaller.object) == len(fault.object) {
-			continue
-		}
-		budget--
-		alike, err := fault.again(ctx, smaller)
-		if err != nil {
-			return err
-		}
-		if half := len(groups[0]) / 2; alike != nil && alike.isLike(fault) {
-			fault.object, fault.call = smaller.object, alike.call
-		} else if half > 0 {
-			groups = append(groups, groups[0][:half], groups[0][half:])
-		}
+
+	err := wait.PollUntilContextTimeout(ctx, restartPoll, restartTimeout, true, attempt)
+	switch {
+	case ctx.Err() != nil:
+		return nil, report, context.Cause(ctx)
+	case wait.Interrupted(err):
+		return nil, report, ErrGone
+	case err != nil:
+		return nil, report, err
 	}
-	return nil
+	c.Calls++
+	call.ID = c.Calls
+	return call, report, nil
 }

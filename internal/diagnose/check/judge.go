@@ -11,6 +11,7 @@ import (
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/webhook"
@@ -19,49 +20,69 @@ import (
 // judge finds what only the variant's purpose shows.
 func judge(v variant, report analyze.Report) []findings.Finding {
 	sent := bytes.Count(v.object, []byte(unknownField))
-	switch {
-	case sent == 0:
-	case report.Verdict == analyze.Patched && bytes.Count(report.Patched, []byte(unknownField)) < sent:
-		return []findings.Finding{findings.New(findings.Error, findings.DropsUnknownFields, "the patch removes a field that the handler does not know").
-			Because("it decodes into a struct, and compares that with the request").Try("compare the struct before and after your change, or write the patch by hand")}
-	case report.Verdict == analyze.Denied && strings.Contains(report.Message, unknownField):
-		return []findings.Finding{findings.New(findings.Error, findings.StrictDecodeUnknownField, "the handler refuses a field that it does not know, as each newer cluster will send").
-			Try("ignore unknown fields when decoding")}
+	if sent == 0 {
+		return nil
 	}
-	return nil
+
+	var f findings.Finding
+	switch {
+	case report.Verdict == analyze.Patched && bytes.Count(report.Patched, []byte(unknownField)) < sent:
+		f = findings.New(findings.Error, findings.DropsUnknownFields,
+			"the patch removes a field that the handler does not know").
+			Because("it decodes into a struct, and compares that with the request").
+			Try("compare the struct before and after your change, or write the patch by hand")
+	case report.Verdict == analyze.Denied && strings.Contains(report.Message, unknownField):
+		f = findings.New(findings.Error, findings.StrictDecodeUnknownField,
+			"the handler refuses a field that it does not know, as each newer cluster will send").
+			Try("ignore unknown fields when decoding")
+	default:
+		return nil
+	}
+	return []findings.Finding{f}
 }
 
-// feedBack gives the webhook its own output: a mutation must then rest, and a
-// conversion must lead back.
+// feedBack gives the webhook its own output: a mutation must then change nothing,
+// and a conversion must lead back. If a later call shows a fault, it becomes the failure's.
 func (c *Checker) feedBack(ctx context.Context, fault *failure, report analyze.Report) ([]findings.Finding, error) {
-	switch v := fault.variant; {
+	switch {
 	case report.Verdict == analyze.Converted:
 		return c.roundTrips(ctx, fault)
-	case report.Verdict == analyze.Patched && v.field("operation") == "CREATE":
-		// What differs between two like calls, such as a time, is no fault.
-		_, twin, err := c.send(ctx, v)
-		if err != nil {
-			return nil, err
-		}
-		v.object = report.Patched
-		call, second, err := c.send(ctx, v)
-		if err != nil || second.Verdict == analyze.Allowed || second.Verdict == analyze.Denied {
-			return nil, err
-		}
-		once := jsondoc.Parse(report.Patched)
-		unstable := changedPaths(once, jsondoc.Parse(twin.Patched))
-		changed := slices.DeleteFunc(changedPaths(once, jsondoc.Parse(second.Patched)), func(at string) bool { return slices.Contains(unstable, at) })
-		if second.Verdict == analyze.Patched && len(changed) == 0 {
-			return nil, nil
-		}
-		fault.name, fault.call = "with its own output fed back", call
-		if second.Verdict == analyze.Failed || findings.Has(call.Findings, findings.NotIdempotent) {
-			return nil, nil
-		}
-		return []findings.Finding{findings.New(findings.Error, findings.NotIdempotent, "given its own output, the webhook changes %s again", words.List(changed)).
-			Because("a webhook can be called twice for one object").Try("look for what you add before you add it")}, nil
+	case report.Verdict == analyze.Patched && fault.field("operation") == "CREATE":
+		return c.mutateAgain(ctx, fault, report.Patched)
 	}
 	return nil, nil
+}
+
+func (c *Checker) mutateAgain(ctx context.Context, fault *failure, patched []byte) ([]findings.Finding, error) {
+	_, repeated, err := c.send(ctx, fault.variant)
+	if err != nil {
+		return nil, err
+	}
+	fedBack := fault.variant
+	fedBack.object = patched
+	call, second, err := c.send(ctx, fedBack)
+	if err != nil || second.Verdict == analyze.Allowed || second.Verdict == analyze.Denied {
+		return nil, err
+	}
+
+	// What differs between two like calls, such as a time, is no fault.
+	once := jsondoc.Parse(patched)
+	unstable := changedPaths(once, jsondoc.Parse(repeated.Patched))
+	changed := changedPaths(once, jsondoc.Parse(second.Patched))
+	changed = slices.DeleteFunc(changed, func(at string) bool { return slices.Contains(unstable, at) })
+	if second.Verdict == analyze.Patched && len(changed) == 0 {
+		return nil, nil
+	}
+
+	fault.variant = fault.named("with its own output fed back")
+	fault.call = call
+	if second.Verdict == analyze.Failed || findings.Has(call.Findings, findings.NotIdempotent) {
+		return nil, nil // the call's own findings show it
+	}
+	f := findings.New(findings.Error, findings.NotIdempotent,
+		"given its own output, the webhook changes %s again", words.List(changed)).
+		Because("a webhook can be called twice for one object").Try("look for what you add before you add it")
+	return []findings.Finding{f}, nil
 }
 
 // changedPaths lists where b differs from a. A list that has another length differs as a whole.
@@ -76,7 +97,8 @@ func changedPaths(a, b jsondoc.Value) (paths []string) {
 				return true
 			}
 		default:
-			if value == was || jsondoc.IsZero(value) && jsondoc.IsZero(was) {
+			bothZero := jsondoc.IsZero(value) && jsondoc.IsZero(was)
+			if value == was || bothZero {
 				return false
 			}
 		}
@@ -88,35 +110,53 @@ func changedPaths(a, b jsondoc.Value) (paths []string) {
 
 // roundTrips takes the object to each other version and back.
 func (c *Checker) roundTrips(ctx context.Context, fault *failure) ([]findings.Finding, error) {
-	v, head := fault.variant, webhook.HeadOf(fault.object)
-	versions := []string{v.field("desiredAPIVersion")}
-	if crd := c.CRD(schema.FromAPIVersionAndKind(head.APIVersion, head.Kind).GroupKind()); crd != nil {
-		for _, version := range crd.Spec.Versions {
-			if other := crd.Spec.Group + "/" + version.Name; other != head.APIVersion && other != versions[0] {
-				versions = append(versions, other)
-			}
+	head := webhook.HeadOf(fault.object)
+	for _, through := range c.otherVersions(head, fault.field("desiredAPIVersion")) {
+		call, there, err := c.convert(ctx, fault.variant, fault.object, through)
+		if err != nil {
+			return nil, err
 		}
-	}
-	for _, through := range versions {
-		leg := v
-		for _, to := range []string{through, head.APIVersion} {
-			leg.request = leg.request.With("desiredAPIVersion", to)
-			call, report, err := c.send(ctx, leg)
-			if err != nil {
-				return nil, err
-			}
-			if to == through || report.Verdict != analyze.Converted {
-				fault.call = call
-			}
-			if report.Verdict != analyze.Converted {
-				return nil, nil
-			}
-			leg.object = report.ConvertedObjects[0]
+		fault.call = call
+		if there.Verdict != analyze.Converted {
+			return nil, nil
 		}
-		if f, lossy := analyze.JudgeRoundTrip(v.object, leg.object, path.Base(through)); lossy {
-			fault.name = "there and back"
+
+		call, back, err := c.convert(ctx, fault.variant, there.ConvertedObjects[0], head.APIVersion)
+		if err != nil {
+			return nil, err
+		}
+		if back.Verdict != analyze.Converted {
+			fault.call = call
+			return nil, nil
+		}
+
+		if f, lossy := analyze.JudgeRoundTrip(fault.object, back.ConvertedObjects[0], path.Base(through)); lossy {
+			fault.variant = fault.named("there and back")
 			return []findings.Finding{f}, nil
 		}
 	}
 	return nil, nil
+}
+
+// otherVersions are the apiVersion that was asked for, and the rest of the CRD's but the object's own.
+func (c *Checker) otherVersions(object webhook.Head, asked string) []string {
+	versions := []string{asked}
+	crd := c.CRD(schema.FromAPIVersionAndKind(object.APIVersion, object.Kind).GroupKind())
+	if crd == nil {
+		return versions
+	}
+	for _, version := range crd.Spec.Versions {
+		if other := crd.Spec.Group + "/" + version.Name; other != object.APIVersion && other != asked {
+			versions = append(versions, other)
+		}
+	}
+	return versions
+}
+
+func (c *Checker) convert(
+	ctx context.Context, v variant, object []byte, to string,
+) (*records.Call, analyze.Report, error) {
+	v.object = object
+	v.request = v.request.With("desiredAPIVersion", to)
+	return c.send(ctx, v)
 }

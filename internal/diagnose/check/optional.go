@@ -16,12 +16,15 @@ import (
 
 // alwaysThere are fields of built-in kinds that are optional by their tags, and
 // that the API server fills in or insists on.
-const alwaysThere = `image imagePullPolicy terminationMessagePath terminationMessagePolicy dnsPolicy restartPolicy schedulerName protocol
-terminationGracePeriodSeconds enableServiceLinks replicas revisionHistoryLimit progressDeadlineSeconds type sessionAffinity defaultMode
-backoffLimit concurrencyPolicy pathType`
+const alwaysThere = `image imagePullPolicy terminationMessagePath terminationMessagePolicy dnsPolicy restartPolicy
+	schedulerName protocol terminationGracePeriodSeconds enableServiceLinks replicas revisionHistoryLimit
+	progressDeadlineSeconds type sessionAffinity defaultMode backoffLimit concurrencyPolicy pathType`
 
-// perShape is how many items of a list, or entries of a map, are varied.
-const perShape = 2
+// A sample has the first items of each list and its last, and the first keys of each object.
+const (
+	sampledItems = 2
+	sampledKeys  = 50
+)
 
 // shape knows which fields of a value may be missing. The zero shape knows nothing.
 type shape struct {
@@ -44,14 +47,9 @@ func shapeOf(object jsondoc.Value, crd func(schema.GroupKind) *webhook.CRD) shap
 // at returns the shape of a field or item, and whether the field may be missing.
 func (s shape) at(key string) (inner shape, optional bool) {
 	if s.schema != nil {
-		if s.schema.Items != nil {
-			return shape{schema: s.schema.Items.Schema}, false
-		}
-		if property, ok := s.schema.Properties[key]; ok {
-			return shape{schema: &property}, !slices.Contains(s.schema.Required, key) && property.Default == nil
-		}
-		return shape{}, true
+		return schemaAt(s.schema, key)
 	}
+
 	t := s.goType
 	for t != nil && t.Kind() == reflect.Pointer {
 		t = t.Elem()
@@ -62,45 +60,96 @@ func (s shape) at(key string) (inner shape, optional bool) {
 	case t.Kind() == reflect.Slice || t.Kind() == reflect.Map:
 		return shape{goType: t.Elem()}, true
 	case t.Kind() == reflect.Struct:
-		for _, field := range reflect.VisibleFields(t) {
-			if name, options, _ := strings.Cut(field.Tag.Get("json"), ","); name == key {
-				// A struct that is no pointer is always written, if only as {}.
-				return shape{goType: field.Type}, options != "" && field.Type.Kind() != reflect.Struct && !slices.Contains(strings.Fields(alwaysThere), key)
-			}
-		}
+		return structAt(t, key)
 	}
 	return shape{}, true
 }
 
-// optionalFields lists the fields that a real request may lack, parents first.
-// With sample, it leaves out the later items of long lists and maps.
-func optionalFields(object jsondoc.Value, top shape, sample bool) (paths []jsondoc.Path) {
-	var walk func(value jsondoc.Value, path jsondoc.Path, s shape)
-	walk = func(value jsondoc.Value, path jsondoc.Path, s shape) {
-		items, _ := value.(jsondoc.List)
-		for i, item := range items {
-			if inner, _ := s.at(strconv.Itoa(i)); !sample || i < perShape || i == len(items)-1 {
-				walk(item, path.With(strconv.Itoa(i)), inner)
+func schemaAt(parent *apiextensionsv1.JSONSchemaProps, key string) (inner shape, optional bool) {
+	if parent.Items != nil {
+		return shape{schema: parent.Items.Schema}, false
+	}
+	if property, ok := parent.Properties[key]; ok {
+		return shape{schema: &property}, !slices.Contains(parent.Required, key) && property.Default == nil
+	}
+	return shape{}, true
+}
+
+func structAt(parent reflect.Type, key string) (inner shape, optional bool) {
+	for _, field := range reflect.VisibleFields(parent) {
+		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name != key {
+			continue
+		}
+		// A struct that is no pointer is always written, if only as {}.
+		omittedIfEmpty := options != "" && field.Type.Kind() != reflect.Struct
+		return shape{goType: field.Type}, omittedIfEmpty && !slices.Contains(strings.Fields(alwaysThere), key)
+	}
+	return shape{}, true
+}
+
+// allOptionalFields lists the fields that a real request may lack, parents first.
+func allOptionalFields(object jsondoc.Value, top shape) []jsondoc.Path {
+	var finder fieldFinder
+	finder.walk(object, nil, top)
+	return finder.optional
+}
+
+// sampleOptionalFields is allOptionalFields without the later parts of long lists and maps.
+func sampleOptionalFields(object jsondoc.Value, top shape) []jsondoc.Path {
+	finder := fieldFinder{sample: true}
+	finder.walk(object, nil, top)
+	return finder.optional
+}
+
+type fieldFinder struct {
+	sample   bool
+	optional []jsondoc.Path
+}
+
+func (f *fieldFinder) walk(value jsondoc.Value, path jsondoc.Path, s shape) {
+	switch parent := value.(type) {
+	case jsondoc.List:
+		for i, item := range parent {
+			if !f.sample || i < sampledItems || i == len(parent)-1 {
+				index := strconv.Itoa(i)
+				inner, _ := s.at(index)
+				f.walk(item, path.With(index), inner)
 			}
 		}
-		fields, _ := value.(jsondoc.Object)
-		for i, key := range jsondoc.Keys(fields) {
-			inner, optional := s.at(key)
-			switch field := path.With(key); {
-			case len(path) == 0 && (key == "apiVersion" || key == "kind") || sample && i >= 50:
-			case len(path) == 1 && path[0] == "metadata" && !slices.Contains([]string{"labels", "annotations", "ownerReferences", "finalizers"}, key):
-			case len(path) == 0 && (key == "metadata" || key == "spec" && s.schema == nil):
-				walk(fields[key], field, inner)
-			default:
-				if optional {
-					paths = append(paths, field)
-				}
-				if !field.Under("metadata", "ownerReferences") {
-					walk(fields[key], field, inner)
-				}
-			}
+	case jsondoc.Object:
+		keys := jsondoc.Keys(parent)
+		if f.sample {
+			keys = keys[:min(len(keys), sampledKeys)]
+		}
+		for _, key := range keys {
+			f.visitField(parent[key], path.With(key), s)
 		}
 	}
-	walk(object, nil, top)
-	return paths
+}
+
+func (f *fieldFinder) visitField(value jsondoc.Value, path jsondoc.Path, parent shape) {
+	if isIdentity(path) {
+		return
+	}
+
+	inner, optional := parent.at(path.Last())
+	if len(path) == 1 {
+		specWithoutSchema := path[0] == "spec" && parent.schema == nil
+		optional = optional && path[0] != "metadata" && !specWithoutSchema
+	}
+	if optional {
+		f.optional = append(f.optional, path)
+	}
+	if !path.Under("metadata", "ownerReferences") {
+		f.walk(value, path, inner)
+	}
+}
+
+// isIdentity reports whether a field says which object this is, or is the server's to set.
+func isIdentity(path jsondoc.Path) bool {
+	if len(path) == 2 && path[0] == "metadata" {
+		return !slices.Contains([]string{"labels", "annotations", "ownerReferences", "finalizers"}, path[1])
+	}
+	return len(path) == 1 && slices.Contains([]string{"apiVersion", "kind"}, path[0])
 }

@@ -17,8 +17,12 @@ func (f Failure) Save(dir string) (path string, err error) {
 		Event: c.Event, ID: c.ID, Version: c.Version, Time: c.Time, Hook: c.Hook, Review: c.Review,
 		Operation: c.Operation, Kind: c.Kind, Findings: c.Findings, Redacted: c.Redacted,
 	}}
-	path = filepath.Join(dir, fmt.Sprintf("%s-%.3x.json", f.Code, sha256.Sum256([]byte(c.Path+c.Object()+f.Variant))))
-	if err = private.MkdirAll(dir); err == nil {
+	// The same failure gets the same name, so that a second check replaces its file.
+	hash := sha256.Sum256([]byte(c.Path + c.Object() + f.Variant))
+	path = filepath.Join(dir, fmt.Sprintf("%s-%.3x.json", f.Code, hash))
+
+	err = private.MkdirAll(dir)
+	if err == nil {
 		err = private.WriteFile(path, records.Indent(input.Line()))
 	}
 	if err != nil {

@@ -12,118 +12,155 @@ import (
 // unknownField stands for whatever a newer cluster or CRD adds.
 const unknownField = "whdevFutureField"
 
-const firstName = "as it is"
-
 // variant is one input to try.
 type variant struct {
 	// name completes "the call ...".
-	name string
+	name       string
+	isOriginal bool
 	// request has everything but the object, which goes under key.
 	request replay.Request
 	key     string
 	object  json.RawMessage
-	// removed is the field whose absence the variant tries.
+	// removed is the field whose absence the variant tries. It is empty for all of them, and nil for none.
 	removed jsondoc.Path
 }
 
-func firstVariant(request replay.Request) variant {
+// originalVariant is the request as it is. Of a conversion it has only the first object.
+func originalVariant(request replay.Request) variant {
 	fields := jsondoc.Parse(request.Body)
-	v := variant{name: firstName, request: request, key: "object"}
-	object, _ := jsondoc.Lookup(fields, "object")
+	key := "object"
+	object, _ := jsondoc.Lookup(fields, key)
 	if request.Hook.Type == proxy.Conversion {
-		v.key = "objects"
-		object, _ = jsondoc.Lookup(fields, "objects", "0")
+		key = "objects"
+		object, _ = jsondoc.Lookup(fields, key, "0")
 	} else if object == nil {
-		v.key = "oldObject"
-		object, _ = jsondoc.Lookup(fields, "oldObject")
+		key = "oldObject"
+		object, _ = jsondoc.Lookup(fields, key)
 	}
-	v.object, v.request = jsondoc.Encode(jsondoc.WithoutNoise(object)), request.With(v.key, nil)
-	return v
+	return variant{
+		name:       "as it is",
+		isOriginal: true,
+		request:    request.With(key, nil),
+		key:        key,
+		object:     jsondoc.Encode(jsondoc.WithoutNoise(object)),
+	}
 }
+
+func (v variant) isConversion() bool { return v.request.Hook.Type == proxy.Conversion }
 
 func (v variant) field(name string) string {
 	return jsondoc.Get[string](jsondoc.Parse(v.request.Body), name)
 }
 
 func (v variant) assemble() replay.Request {
-	if v.key == "objects" {
+	if v.isConversion() {
 		return v.request.With(v.key, []json.RawMessage{v.object})
 	}
 	return v.request.With(v.key, v.object)
 }
 
-func (v variant) edited(name string, edit func(object jsondoc.Value)) variant {
+func (v variant) named(name string) variant {
+	v.name = name
+	v.isOriginal = false
+	return v
+}
+
+func (v variant) edited(edit func(object jsondoc.Value)) variant {
 	object := jsondoc.Parse(v.object)
 	edit(object)
-	v.name, v.object = name, jsondoc.Encode(object)
+	v.object = jsondoc.Encode(object)
 	return v
 }
 
 func (v variant) without(paths ...jsondoc.Path) variant {
-	return v.edited(v.name, func(object jsondoc.Value) {
+	return v.edited(func(object jsondoc.Value) {
 		for _, path := range paths {
 			jsondoc.Delete(object, path...)
 		}
 	})
 }
 
-// variants are made one at a time, since each is as large as the object.
-func (v variant) variants(optional []jsondoc.Path) (all []func() variant) {
+// variants lists what to try, starting with v itself. They are built one at a
+// time, since each is as large as the object.
+func (v variant) variants(optional []jsondoc.Path) []func() variant {
+	all := []func() variant{func() variant { return v }}
 	for _, path := range optional {
-		all = append(all, func() variant {
-			lacking := v.without(path)
-			lacking.name, lacking.removed = "without "+path.String(), path
-			return lacking
-		})
+		all = append(all, func() variant { return v.lacking(path) })
 	}
-	add := func(made variant) { all = append(all, func() variant { return made }) }
-	bare := v.without(optional...)
-	bare.name, bare.removed = "without any optional field", jsondoc.Path{}
-	add(bare)
-	if v.key == "objects" {
+	all = append(all, func() variant { return v.lackingAll(optional) })
+	if v.isConversion() {
 		return all
 	}
-	add(v.edited("with a field that the handler does not know", addUnknownField))
-	operations := v.request.Hook.Operations
-	as := func(operation, options string) variant {
-		other := v
-		other.name, other.request = "as "+operation, v.request.With("operation", operation).With("options", jsondoc.Object{"apiVersion": "meta.k8s.io/v1", "kind": options})
-		return other
-	}
+
+	all = append(all, v.withUnknownField)
 	if v.field("operation") != "CREATE" {
 		return all
 	}
-	generated := v.edited("with generateName and no name", func(object jsondoc.Value) {
+
+	// The API server has made the name up by the time that it validates.
+	if v.request.Hook.Type == proxy.Mutating {
+		all = append(all, v.withGenerateName)
+	}
+	if v.webhookTakes("UPDATE") {
+		all = append(all, v.asUpdate)
+	}
+	if v.webhookTakes("DELETE") {
+		all = append(all, v.asDelete)
+	}
+	return all
+}
+
+func (v variant) webhookTakes(operation string) bool {
+	operations := v.request.Hook.Operations
+	return slices.Contains(operations, operation) || slices.Contains(operations, "*")
+}
+
+func (v variant) lacking(path jsondoc.Path) variant {
+	v.removed = path
+	return v.without(path).named("without " + path.String())
+}
+
+func (v variant) lackingAll(optional []jsondoc.Path) variant {
+	v.removed = jsondoc.Path{}
+	return v.without(optional...).named("without any optional field")
+}
+
+func (v variant) withUnknownField() variant {
+	return v.named("with a field that the handler does not know").edited(func(object jsondoc.Value) {
+		places := []jsondoc.Path{{"spec"}, {"spec", "containers", "0"}}
+		if jsondoc.Get[jsondoc.Object](object, "spec") == nil {
+			places = []jsondoc.Path{{}}
+		}
+		for _, place := range places {
+			if fields := jsondoc.Get[jsondoc.Object](object, place...); fields != nil {
+				fields[unknownField] = "keep me"
+			}
+		}
+	})
+}
+
+func (v variant) withGenerateName() variant {
+	v.request = v.request.Without("name")
+	return v.named("with generateName and no name").edited(func(object jsondoc.Value) {
 		if metadata := jsondoc.Get[jsondoc.Object](object, "metadata"); metadata["name"] != nil {
 			metadata["generateName"] = jsondoc.Get[string](metadata, "name") + "-"
 			delete(metadata, "name")
 		}
 	})
-	// The API server has made the name up by the time that it validates.
-	if generated.request = v.request.Without("name"); v.request.Hook.Type == proxy.Mutating {
-		add(generated)
-	}
-	if slices.Contains(operations, "UPDATE") || slices.Contains(operations, "*") {
-		update := as("UPDATE", "UpdateOptions")
-		update.request = update.request.With("oldObject", v.object)
-		add(update)
-	}
-	if slices.Contains(operations, "DELETE") || slices.Contains(operations, "*") {
-		deletion := as("DELETE", "DeleteOptions")
-		deletion.name, deletion.key = "as DELETE, with a null object", "oldObject"
-		add(deletion)
-	}
-	return all
 }
 
-func addUnknownField(object jsondoc.Value) {
-	places := []jsondoc.Path{{"spec"}, {"spec", "containers", "0"}}
-	if jsondoc.Get[jsondoc.Object](object, "spec") == nil {
-		places = []jsondoc.Path{{}}
-	}
-	for _, place := range places {
-		if fields := jsondoc.Get[jsondoc.Object](object, place...); fields != nil {
-			fields[unknownField] = "keep me"
-		}
-	}
+func (v variant) asUpdate() variant {
+	v.request = withOperation(v.request, "UPDATE", "UpdateOptions").With("oldObject", v.object)
+	return v.named("as UPDATE")
+}
+
+func (v variant) asDelete() variant {
+	v.request = withOperation(v.request, "DELETE", "DeleteOptions")
+	v.key = "oldObject"
+	return v.named("as DELETE, with a null object")
+}
+
+func withOperation(request replay.Request, operation, optionsKind string) replay.Request {
+	options := jsondoc.Object{"apiVersion": "meta.k8s.io/v1", "kind": optionsKind}
+	return request.With("operation", operation).With("options", options)
 }

@@ -64,7 +64,8 @@ func (s suspects) explain(lost []jsondoc.Change) (all []findings.Finding) {
 	for _, why := range reasons {
 		all = append(all, findings.New(findings.Error, findings.PatchDiscardedByServer,
 			"the patch set %s, and the stored object does not have that", words.List(fields[why])).
-			Because("%s", why.cause).Try("%s", why.fix))
+			Because("%s", why.cause).
+			Try("%s", why.fix))
 		if why.byLaterWebhook {
 			all = append(all, findings.New(findings.Advice, findings.MutationOrder,
 				"mutating webhooks run in the order of their configurations' names, and the last one wins").

@@ -61,7 +61,8 @@ func (p *patchedPod) securityFindings(namespace *corev1.Namespace) []findings.Fi
 	}
 	f := findings.New(findings.Error, findings.InjectedViolatesPolicy,
 		"the patch makes the pod break Pod Security %q in namespace %s", levels.Enforce.Level, namespace.Name).
-		Because("%s", result.ForbiddenDetail()).Try("give what you inject a securityContext that meets the level")
+		Because("%s", result.ForbiddenDetail()).
+		Try("give what you inject a securityContext that meets the level")
 	return []findings.Finding{f}
 }
 

@@ -1,5 +1,6 @@
 // Package pipeline takes each finished call from the proxy through findings
-// and records to the views. Only the reply is on the call's path.
+// and records to the views. Only Arrived and Reply are on the call's path; Reply
+// queues the call for explain.
 package pipeline
 
 import (
@@ -67,7 +68,7 @@ type Pipeline struct {
 	analyzer  *analyze.Analyzer
 	queue     *backlog.Queue[*proxy.Exchange]
 	followups *followup.Checker
-	troubled  troubled
+	reruns    rerunList
 	paths     map[string]string // the working path for each that gave a 404
 	// waiting counts the calls that are neither recorded nor reported as lost.
 	waiting atomic.Int64
@@ -78,19 +79,25 @@ type Pipeline struct {
 func New(life context.Context, options Options) *Pipeline {
 	p := &Pipeline{Options: options, life: life, analyzer: analyze.NewAnalyzer(), paths: map[string]string{}}
 	p.followups = followup.New(life, options.Cluster, options.Target, p.update, p.safely)
-	p.queue = backlog.New(maxWaiting, func(batch []*proxy.Exchange, dropped int) {
-		for i, ex := range batch {
-			if err := panics.Catch(func() { p.explain(ex) }); err != nil {
-				p.Warn("call %d was answered, and may not be recorded: %v", ex.ID, err)
-			}
-			batch[i] = nil
-			p.waiting.Add(-1)
-		}
-		p.waiting.Add(int64(-dropped))
-		p.reportLoss(dropped, "they came faster than whdev explains them")
-		time.Sleep(batchGap)
-	})
+	p.queue = backlog.New(maxWaiting, p.explainBatch)
 	return p
+}
+
+func (p *Pipeline) explainBatch(batch []*proxy.Exchange, dropped int) {
+	for i, ex := range batch {
+		if err := panics.Catch(func() { p.explain(ex) }); err != nil {
+			p.Warn("call %d was answered, and may not be recorded: %v", ex.ID, err)
+		}
+		batch[i] = nil // its bodies need not wait for the rest of the batch
+		p.waiting.Add(-1)
+	}
+	p.waiting.Add(int64(-dropped))
+	p.reportLoss(dropped, "they came faster than whdev explains them")
+
+	select {
+	case <-time.After(batchGap):
+	case <-p.life.Done():
+	}
 }
 
 // Close explains the calls that wait, and says how many it had no time for.
@@ -109,10 +116,10 @@ func (p *Pipeline) reportLoss(calls int, why string) {
 	}
 }
 
-// Arrived is the proxy's stage of that name.
+// Arrived sees each request before the webhook can echo it. It is one of the proxy's Stages.
 func (p *Pipeline) Arrived(request wire.Request) { p.Redactor.Learn(request.Body) }
 
-// Reply is the proxy's stage of that name.
+// Reply returns what the API server gets, and queues the call. It is one of the proxy's Stages.
 func (p *Pipeline) Reply(ex *proxy.Exchange) wire.Response {
 	response := ex.Response
 	if ex.Failure != nil {
@@ -121,8 +128,10 @@ func (p *Pipeline) Reply(ex *proxy.Exchange) wire.Response {
 	if err := panics.Catch(func() { response = p.annotate(ex) }); err != nil {
 		p.Warn("call %d is answered without an explanation: %v", ex.ID, err)
 	}
+
 	p.waiting.Add(1)
-	if !p.queue.Add(ex, len(ex.Request.Body)+len(ex.Response.Body)) {
+	open := p.queue.Add(ex, len(ex.Request.Body)+len(ex.Response.Body))
+	if !open {
 		p.waiting.Add(-1)
 		p.reportLoss(1, "it ended after the run")
 	}
@@ -135,10 +144,12 @@ func (p *Pipeline) annotate(ex *proxy.Exchange) wire.Response {
 	if p.Process != nil && !ex.Hook.Tapped {
 		warnings = p.consultProcess(ex)
 	}
+
 	if ex.Failure != nil {
 		f := analyze.Explain(ex)
 		// kubectl quotes this, so it has no quotes or line breaks of its own.
-		return wire.Failure(p.oneLine(strings.ReplaceAll(f.Message, `"`, "'") + "; " + f.Fix + " [" + string(f.Code) + "]"))
+		message := strings.ReplaceAll(f.Message, `"`, "'")
+		return wire.Failure(p.oneLine(message + "; " + f.Fix + " [" + string(f.Code) + "]"))
 	}
 	if len(warnings) == 0 || ex.Hook.Type == proxy.Conversion {
 		return ex.Response
@@ -168,9 +179,11 @@ func (p *Pipeline) withWarnings(response wire.Response, warnings []string) wire.
 	review := jsondoc.Parse(response.Body)
 	answer := jsondoc.Get[jsondoc.Object](review, "response")
 	all, isList := answer["warnings"].(jsondoc.List)
-	if answer == nil || answer["warnings"] != nil && !isList { // a faulty answer stays as faulty
+	malformed := answer["warnings"] != nil && !isList
+	if answer == nil || malformed { // a faulty answer stays as faulty
 		return response
 	}
+
 	for _, warning := range warnings {
 		all = append(all, "whdev: "+p.oneLine(warning))
 	}
@@ -179,27 +192,41 @@ func (p *Pipeline) withWarnings(response wire.Response, warnings []string) wire.
 	return response
 }
 
+// explain takes one call to the sinks, and starts what follows from it.
 func (p *Pipeline) explain(ex *proxy.Exchange) {
 	if ex.Response.Status == http.StatusNotFound && !ex.Hook.Tapped && !p.closing.Load() {
-		if _, known := p.paths[ex.Hook.Path]; !known {
-			p.paths[ex.Hook.Path] = replay.FindPath(p.life, p.Target, ex)
-		}
-		ex.WorkingPath = p.paths[ex.Hook.Path]
+		ex.WorkingPath = p.workingPath(ex)
 	}
 	report := p.analyzer.Analyze(ex)
 	call := records.New(p.Run, ex, report, p.Redactor)
 	for _, sink := range p.Sinks {
 		sink.Call(call)
 	}
+
 	p.followups.Consider(ex, report)
-	p.troubled.note(ex, report, call)
-	if id, late := ex.ID, ex.Late; late != nil {
-		go func() {
-			if ended := <-late; p.life.Err() == nil {
-				p.safely(func() { p.update(id, &records.Update{Findings: []findings.Finding{analyze.ExplainLate(ended)}}) })
-			}
-		}()
+	p.reruns.note(ex, report, call)
+	if ex.Late != nil {
+		go p.explainLate(ex.ID, ex.Late)
 	}
+}
+
+// workingPath looks for the handler once for each path that has none.
+func (p *Pipeline) workingPath(ex *proxy.Exchange) string {
+	if _, known := p.paths[ex.Hook.Path]; !known {
+		p.paths[ex.Hook.Path] = replay.FindPath(p.life, p.Target, ex)
+	}
+	return p.paths[ex.Hook.Path]
+}
+
+// explainLate waits for the end of a call that has missed its deadline.
+func (p *Pipeline) explainLate(id int, late <-chan *proxy.Exchange) {
+	ended := <-late
+	if p.life.Err() != nil {
+		return
+	}
+	p.safely(func() {
+		p.update(id, &records.Update{Findings: []findings.Finding{analyze.ExplainLate(ended)}})
+	})
 }
 
 // safely runs a diagnostic that has a goroutine of its own.

@@ -3,48 +3,69 @@ package pipeline
 import (
 	"slices"
 	"sync"
-	"time"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/calls/replay"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/proxy"
 )
 
-// maxTroubled is how many calls are run again after a reload.
-const maxTroubled = 5
+// maxReruns is how many calls are run again after a reload.
+const maxReruns = 5
 
-// troubled are the latest failed or denied calls, one for each webhook and object.
-type troubled struct {
+// rerunList has the latest failed or denied calls, one for each webhook and object.
+type rerunList struct {
 	mu    sync.Mutex
-	calls []*trouble
+	calls []*refusedCall
 	// running lets one re-run finish before the next.
 	running sync.Mutex
 }
 
-type trouble struct {
+type refusedCall struct {
 	id      int
 	key     string
 	verdict analyze.Verdict
 	request replay.Request
 }
 
-func isTrouble(verdict analyze.Verdict) bool {
+func isRefusal(verdict analyze.Verdict) bool {
 	return verdict == analyze.Failed || verdict == analyze.Denied
 }
 
-func (t *troubled) note(ex *proxy.Exchange, report analyze.Report, call *records.Call) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if len(t.calls) == 0 && !isTrouble(report.Verdict) || ex.Hook.Tapped || ex.Altered != "" || report.Review.Raw == nil {
+// note adds a refused call, and removes one that a later call has superseded.
+func (l *rerunList) note(ex *proxy.Exchange, report analyze.Report, call *records.Call) {
+	answeredByOthers := ex.Hook.Tapped || ex.Altered != ""
+	if answeredByOthers || report.Review.Raw == nil {
 		return
 	}
-	key := ex.Hook.Name + " " + call.Operation + " " + call.Object()
-	t.calls = slices.DeleteFunc(t.calls, func(old *trouble) bool { return old.key == key })
-	if isTrouble(report.Verdict) {
-		t.calls = append(t.calls, &trouble{ex.ID, key, report.Verdict, replay.Again(ex.Hook, report.Review)})
-		t.calls = slices.Delete(t.calls, 0, max(0, len(t.calls)-maxTroubled))
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	refused := isRefusal(report.Verdict)
+	if len(l.calls) == 0 && !refused {
+		return
 	}
+
+	key := ex.Hook.Name + " " + call.Operation + " " + call.Object()
+	l.calls = slices.DeleteFunc(l.calls, func(old *refusedCall) bool { return old.key == key })
+	if refused {
+		request := replay.Again(ex.Hook, report.Review)
+		l.calls = append(l.calls, &refusedCall{id: ex.ID, key: key, verdict: report.Verdict, request: request})
+		l.calls = slices.Delete(l.calls, 0, max(0, len(l.calls)-maxReruns))
+	}
+}
+
+func (l *rerunList) all() []*refusedCall {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.calls)
+}
+
+func (l *rerunList) remove(call *refusedCall) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.calls = slices.DeleteFunc(l.calls, func(other *refusedCall) bool { return other == call })
 }
 
 // Rerun sends the latest failed and denied calls again, as dry runs, and says
@@ -52,28 +73,30 @@ func (t *troubled) note(ex *proxy.Exchange, report analyze.Report, call *records
 func (p *Pipeline) Rerun() { p.safely(p.rerun) }
 
 func (p *Pipeline) rerun() {
-	t := &p.troubled
-	t.running.Lock()
-	defer t.running.Unlock()
-	t.mu.Lock()
-	calls := slices.Clone(t.calls)
-	t.mu.Unlock()
-	for _, call := range calls {
-		ex := call.request.DryRun().SendWithin(p.life, p.Target, 30*time.Second)
-		if ex.Failure != nil && ex.Failure.Kind == proxy.NotListening || p.life.Err() != nil {
+	p.reruns.running.Lock()
+	defer p.reruns.running.Unlock()
+
+	for _, call := range p.reruns.all() {
+		ex := call.request.DryRun().SendWithin(p.life, p.Target, timeouts.MaxWebhookCall)
+		if failedWith(ex, proxy.NotListening) || p.life.Err() != nil {
 			return
 		}
+
 		verdict := analyze.NewAnalyzer().Analyze(ex).Verdict
 		if verdict == call.verdict {
 			p.Say("call %d: still %s", call.id, verdict)
 		} else {
 			p.Say("call %d: %s -> %s", call.id, call.verdict, verdict)
 		}
+		call.verdict = verdict
+
 		// One that still kills the process would fail other calls after every save.
-		if call.verdict = verdict; !isTrouble(verdict) || ex.Failure != nil && ex.Failure.Kind == proxy.Died {
-			t.mu.Lock()
-			t.calls = slices.DeleteFunc(t.calls, func(other *trouble) bool { return other == call })
-			t.mu.Unlock()
+		if !isRefusal(verdict) || failedWith(ex, proxy.Died) {
+			p.reruns.remove(call)
 		}
 	}
+}
+
+func failedWith(ex *proxy.Exchange, kind proxy.FailureKind) bool {
+	return ex.Failure != nil && ex.Failure.Kind == kind
 }

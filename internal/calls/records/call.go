@@ -1,15 +1,14 @@
 // Package records is the one form of a call that every view shows, and the
-// files that keep it.
+// files that keep it. New makes a Call, a Writer appends it to its run's files,
+// and a Reader, Find or Resolve reads it back.
 package records
 
 import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"sigs.k8s.io/yaml"
@@ -126,152 +125,127 @@ type Update struct {
 func (s *Summary) Apply(u *Update) {
 	s.Stored = cmp.Or(u.Stored, s.Stored)
 	s.Output = slices.Concat(s.Output, u.Output)
-	superseded := func(f findings.Finding) bool { return findings.Has(u.Findings, f.Code) }
-	s.Findings = append(slices.DeleteFunc(append([]findings.Finding{}, s.Findings...), superseded), u.Findings...)
+
+	// The list is a new one, since copies of the summary share the old, and is not nil, which JSON would show.
+	merged := append([]findings.Finding{}, s.Findings...)
+	merged = slices.DeleteFunc(merged, func(f findings.Finding) bool { return findings.Has(u.Findings, f.Code) })
+	merged = append(merged, u.Findings...)
+	s.Findings = merged
 }
 
 // Redact hides Secrets in an update, and gives it its header.
-func (u *Update) Redact(run string, id int, hide *redact.Redactor) {
-	u.Event, u.ID, u.Version, u.Run = "update", id, Version, run
-	u.Findings, u.Output = redactFindings(u.Findings, hide), hide.Printed(u.Output)
-	u.Stored = hide.Text(u.Stored)
+func (u *Update) Redact(run string, id int, redactor *redact.Redactor) {
+	u.Event = "update"
+	u.ID = id
+	u.Version = Version
+	u.Run = run
+
+	u.Findings = redactFindings(u.Findings, redactor)
+	u.Output = redactor.Printed(u.Output)
+	u.Stored = redactor.Text(u.Stored)
 }
 
-func redactFindings(all []findings.Finding, hide *redact.Redactor) []findings.Finding {
+func redactFindings(all []findings.Finding, redactor *redact.Redactor) []findings.Finding {
 	hidden := make([]findings.Finding, len(all))
 	for i, f := range all {
-		f.Message, f.Cause, f.Fix = hide.Text(f.Message), hide.Text(f.Cause), hide.Text(f.Fix)
+		f.Message = redactor.Text(f.Message)
+		f.Cause = redactor.Text(f.Cause)
+		f.Fix = redactor.Text(f.Fix)
 		hidden[i] = f
 	}
 	return hidden
 }
 
 // New records an analysed call.
-func New(run string, ex *proxy.Exchange, report analyze.Report, hide *redact.Redactor) *Call {
+func New(run string, ex *proxy.Exchange, report analyze.Report, redactor *redact.Redactor) *Call {
 	c := &Call{Summary: Summary{
-		Event: "call", ID: ex.ID, Version: Version, Run: run, Time: ex.Start, Hook: ex.Hook,
-		Verdict: report.Verdict, Outcome: report.Outcome, Status: ex.Response.Status,
-		Timing: Timing{Link: milliseconds(ex.Link), Held: milliseconds(ex.Request.Waited + ex.Held), Webhook: milliseconds(ex.Took)},
+		Event:   "call",
+		ID:      ex.ID,
+		Version: Version,
+		Run:     run,
+		Time:    ex.Start,
+		Hook:    ex.Hook,
+		Review:  report.Review.APIVersion,
+		Verdict: report.Verdict,
+		Outcome: report.Outcome,
+		Status:  ex.Response.Status,
+		Timing:  timingOf(ex),
 	}}
-	if ex.Request.Query != "" {
-		c.Timing.Timeout = milliseconds(ex.Request.Timeout())
+	if c.Type == proxy.Conversion {
+		c.describeConversion(report.Review)
+	} else {
+		c.describeAdmission(report.Review)
 	}
-	c.describe(report.Review)
-	// The bodies go first: hiding their values is also how the text's are learnt.
-	c.Request, c.Redacted = hide.Request(report.Review.Raw)
-	c.setResponse(ex.Response.Body, report.Review.IsSecret(), hide)
-	c.Message, c.Warnings, c.Output = hide.Text(report.Message), hide.Lines(report.Warnings), hide.Printed(ex.Output)
-	c.Findings = redactFindings(report.Findings, hide)
 	if c.Verdict == analyze.Patched {
 		c.Stored = NotChecked
 	}
+
+	// The bodies go first: from them the redactor learns the values to look for in the texts.
+	c.Request, c.Redacted = redactor.Request(report.Review.Raw)
+	c.setResponse(ex.Response.Body, report.Review.IsSecret(), redactor)
+	c.Message = redactor.Text(report.Message)
+	c.Warnings = redactor.Lines(report.Warnings)
+	c.Output = redactor.Printed(ex.Output)
+	c.Findings = redactFindings(report.Findings, redactor)
 	return c
 }
 
-func (c *Call) describe(r *webhook.Review) {
-	c.Review = r.APIVersion
-	if c.Type == proxy.Conversion {
-		c.Operation, c.To, c.Objects = "CONVERT", path.Base(r.DesiredAPIVersion), len(r.Objects)
-		if len(r.Objects) > 0 {
-			first := webhook.HeadOf(r.Objects[0])
-			c.Kind, c.From, c.Namespace, c.Name = first.Kind, path.Base(first.APIVersion), first.Metadata.Namespace, first.Metadata.Name
-		}
+func timingOf(ex *proxy.Exchange) Timing {
+	timing := Timing{
+		Link: milliseconds(ex.Link), Held: milliseconds(ex.Request.Waited + ex.Held), Webhook: milliseconds(ex.Took),
+	}
+	if ex.Request.Query != "" { // a replay has no timeout
+		timing.Timeout = milliseconds(ex.Request.Timeout())
+	}
+	return timing
+}
+
+func (c *Call) describeConversion(r *webhook.Review) {
+	c.Operation = "CONVERT"
+	c.To = path.Base(r.DesiredAPIVersion)
+	c.Objects = len(r.Objects)
+	if len(r.Objects) == 0 {
 		return
 	}
-	c.Operation, c.Kind, c.Subresource = r.Operation, r.ObjectKind.Kind, r.SubResource
-	c.Namespace, c.Name, c.User, c.DryRun = r.Namespace, r.Name, r.UserInfo.Username, r.DryRun
+
+	first := webhook.HeadOf(r.Objects[0])
+	c.Kind = first.Kind
+	c.From = path.Base(first.APIVersion)
+	c.Namespace = first.Metadata.Namespace
+	c.Name = first.Metadata.Name
+}
+
+func (c *Call) describeAdmission(r *webhook.Review) {
+	c.Operation = r.Operation
+	c.Kind = r.ObjectKind.Kind
+	c.Subresource = r.SubResource
+	c.Namespace = r.Namespace
+	c.Name = r.Name
+	c.User = r.UserInfo.Username
+	c.DryRun = r.DryRun
 	if c.Name == "" && c.Operation == "CREATE" {
 		c.Name = webhook.HeadOf(r.Object).Metadata.GenerateName + "*"
 	}
 }
 
-func (c *Call) setResponse(body []byte, secret bool, hide *redact.Redactor) {
+func (c *Call) setResponse(body []byte, secret bool, redactor *redact.Redactor) {
 	var envelope map[string]json.RawMessage
 	if jsondoc.Decode(body, &envelope) != nil && c.Verdict != analyze.Failed {
 		_ = yaml.Unmarshal(body, &envelope) // the API server took it, so it is YAML
 	}
 	if secret {
-		hide.LearnAnswer(body)
+		redactor.LearnAnswer(body)
 	}
+
 	if response := envelope["response"]; bytes.HasPrefix(response, []byte("{")) {
 		var hidden bool
-		c.Response, hidden = hide.Response(response, secret)
+		c.Response, hidden = redactor.Response(response, secret)
 		c.Redacted = c.Redacted || hidden
 	}
 	if c.Verdict == analyze.Failed {
-		c.Body = words.Cut(hide.Body(body, c.Response, secret), maxBody)
+		c.Body = words.Cut(redactor.Body(body, c.Response, secret), maxBody)
 	}
-}
-
-// Object names what the call is about, as in "Pod default/web".
-func (s *Summary) Object() string {
-	name := s.Name
-	if s.Namespace != "" && s.Kind != "Namespace" {
-		name = s.Namespace + "/" + name
-	}
-	if s.Objects > 1 {
-		name = fmt.Sprintf("%s +%d", name, s.Objects-1)
-	}
-	kind := s.Kind
-	if s.Subresource != "" && !strings.Contains(strings.ToLower(kind), s.Subresource) {
-		kind += "/" + s.Subresource
-	}
-	return kind + " " + name
-}
-
-// ReadableResponse is the response with its patch decoded.
-func (c *Call) ReadableResponse() jsondoc.Value {
-	response := jsondoc.Parse(c.Response)
-	var patch []byte
-	if json.Unmarshal(jsondoc.FieldsOf(c.Response)["patch"], &patch) == nil && jsondoc.Parse(patch) != nil {
-		jsondoc.Get[jsondoc.Object](response)["patch"] = jsondoc.Parse(patch)
-	}
-	return response
 }
 
 // Size is about how much memory the call holds.
 func (c *Call) Size() int { return len(c.Request) + len(c.Response) + len(c.Body) }
-
-// BeforeAndAfter returns the object as it was sent and as the answer leaves it,
-// without managedFields. For a conversion of several they are lists.
-func (c *Call) BeforeAndAfter() (before, after jsondoc.Value) {
-	return c.beforeAndAfter(func(object, _ []byte) []byte { return object })
-}
-
-func (c *Call) beforeAndAfter(part func(object, patch []byte) []byte) (before, after jsondoc.Value) {
-	if c.Type == proxy.Conversion {
-		sent, converted := objectsAt(c.Request, "objects"), objectsAt(c.Response, "convertedObjects")
-		if len(sent) == 1 && len(converted) == 1 {
-			return sent[0], converted[0]
-		}
-		return jsondoc.Object{"items": sent}, jsondoc.Object{"items": converted}
-	}
-	var response struct{ Patch []byte }
-	_ = json.Unmarshal(c.Response, &response) // what is unreadable stays empty
-	object := part(jsondoc.FieldsOf(c.Request)["object"], response.Patch)
-	before = jsondoc.WithoutNoise(jsondoc.Parse(object))
-	if c.Verdict != analyze.Patched {
-		return before, before
-	}
-	patched, err := analyze.ApplyPatch(object, response.Patch)
-	if err != nil { // a "test" of a redacted value
-		return before, before
-	}
-	return before, jsondoc.WithoutNoise(jsondoc.Parse(patched))
-}
-
-func objectsAt(doc json.RawMessage, key string) jsondoc.List {
-	objects := jsondoc.Get[jsondoc.List](jsondoc.Parse(doc), key)
-	for _, object := range objects {
-		jsondoc.WithoutNoise(object)
-	}
-	return objects
-}
-
-// Diff is what a patch or a conversion changed.
-func (c *Call) Diff() []jsondoc.Line {
-	if c.Verdict != analyze.Patched && c.Verdict != analyze.Converted {
-		return nil
-	}
-	return jsondoc.Diff(c.beforeAndAfter(analyze.Touched))
-}

@@ -31,11 +31,16 @@ func Indent(line []byte) []byte {
 // Line writes the call as one line. It copies the two large parts, which are
 // valid JSON already.
 func (c *Call) Line() []byte {
-	head := jsondoc.Encode(&c.Summary)
-	line := append(make([]byte, 0, len(head)+c.Size()+32), head[:len(head)-1]...)
-	line = appendCompact(append(line, requestKey...), c.Request)
-	line = appendCompact(append(line, `,"response":`...), c.Response)
-	return append(escapeControls(append(line, '}')), '\n')
+	const roomForKeys = 32
+	summary := jsondoc.Encode(&c.Summary)
+	line := make([]byte, 0, len(summary)+c.Size()+roomForKeys)
+	line = append(line, bytes.TrimSuffix(summary, []byte("}"))...)
+	line = append(line, requestKey...)
+	line = appendCompact(line, c.Request)
+	line = append(line, `,"response":`...)
+	line = appendCompact(line, c.Response)
+	line = append(line, '}')
+	return append(escapeControls(line), '\n')
 }
 
 func appendCompact(to []byte, value json.RawMessage) []byte {
@@ -99,7 +104,7 @@ func (e VersionError) Error() string {
 
 func checkVersion(version int) error {
 	if version > Version {
-		return VersionError{version}
+		return VersionError{Found: version}
 	}
 	return nil
 }

@@ -10,45 +10,30 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
-	"github.com/whdev/whdev/internal/diagnose/analyze"
-	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/local/state"
 )
 
-// Filter picks calls. Empty fields pick all.
-type Filter struct {
-	Webhook, Kind, Namespace string
-	Verdict                  analyze.Verdict
-	// Finding is a code, a severity, or "any".
-	Finding      string
-	Since, Until time.Time
-}
-
-// Picks reports whether the call passes.
-func (f Filter) Picks(c *Summary) bool {
-	hasFinding := func(found findings.Finding) bool {
-		return f.Finding == "any" || f.Finding == string(found.Code) || f.Finding == string(found.Severity)
-	}
-	return (strings.Contains(c.Hook.Name, f.Webhook) || c.Configuration == f.Webhook) &&
-		(f.Kind == "" || strings.EqualFold(f.Kind, c.Kind) || strings.EqualFold(f.Kind, c.Kind+"s")) &&
-		(f.Namespace == "" || f.Namespace == c.Namespace) &&
-		(f.Verdict == "" || f.Verdict == c.Verdict) &&
-		(f.Finding == "" || slices.ContainsFunc(c.Findings, hasFinding)) &&
-		!c.Time.Before(f.Since) && (f.Until.IsZero() || !c.Time.After(f.Until))
-}
+const (
+	readBuffer = 256 << 10
+	maxLine    = 512 << 20
+	// followPoll is how often Follow looks for more.
+	followPoll = 100 * time.Millisecond
+)
 
 // Reader reads one run's files, also while they are being written.
 type Reader struct {
 	dir state.Dir
 	run string
-	// The place after the last whole line that was read.
-	first  int
-	offset int64
+	// position is after the last whole line that was read.
+	position
+}
+
+type position struct {
+	// segment is the id in the file's name.
+	segment int
+	offset  int64
 }
 
 // NewReader starts at the oldest record that is kept.
@@ -58,7 +43,7 @@ func NewReader(dir state.Dir, run string) *Reader { return &Reader{dir: dir, run
 func NewRecentReader(dir state.Dir, run string) *Reader {
 	r := NewReader(dir, run)
 	if all := segments(dir.Run(run)); len(all) > 1 {
-		r.first = all[len(all)-2].first
+		r.segment = all[len(all)-2].first
 	}
 	return r
 }
@@ -75,8 +60,11 @@ func (e Entry) Line() []byte {
 	if !e.updated {
 		return append(e.line, '\n')
 	}
-	head := Line(e.Summary)
-	return append(append(head[:len(head)-2], e.line[bytes.Index(e.line, []byte(requestKey)):]...), '\n')
+
+	line := bytes.TrimSuffix(Line(e.Summary), []byte("}\n"))
+	largeParts := e.line[bytes.Index(e.line, []byte(requestKey)):]
+	line = append(line, largeParts...)
+	return append(line, '\n')
 }
 
 // Load returns the whole call. It works only during the visit.
@@ -92,17 +80,17 @@ func (e Entry) Load() (*Call, error) {
 // errStop ends a scan early.
 var errStop = errors.New("stop")
 
-// scan visits each whole line from the reader's place on. A last line without
-// its newline is being written, or was torn by a crash, and is left.
+// scan visits each whole line from the reader's position on.
 func (r *Reader) scan(visit func(line []byte) error) error {
 	for _, file := range segments(r.dir.Run(r.run)) {
-		if file.first < r.first {
+		if file.first < r.segment {
 			continue
 		}
-		if file.first > r.first {
-			r.first, r.offset = file.first, 0
+		if file.first > r.segment {
+			r.position = position{segment: file.first}
 		}
-		if err := r.scanFile(file.path, visit); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		err := r.scanFile(file.path, visit)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) { // the writer may have just removed it
 			return err
 		}
 	}
@@ -118,14 +106,10 @@ func (r *Reader) scanFile(path string, visit func([]byte) error) error {
 	if _, err := file.Seek(r.offset, io.SeekStart); err != nil {
 		return err
 	}
+
 	lines := bufio.NewScanner(file)
-	lines.Buffer(make([]byte, 256<<10), 512<<20)
-	lines.Split(func(data []byte, _ bool) (int, []byte, error) {
-		if end := bytes.IndexByte(data, '\n'); end >= 0 {
-			return end + 1, data[:end], nil
-		}
-		return 0, nil, nil
-	})
+	lines.Buffer(make([]byte, readBuffer), maxLine)
+	lines.Split(wholeLines)
 	for lines.Scan() {
 		r.offset += int64(len(lines.Bytes())) + 1
 		if err := visit(lines.Bytes()); err != nil {
@@ -135,55 +119,91 @@ func (r *Reader) scanFile(path string, visit func([]byte) error) error {
 	return lines.Err()
 }
 
-// Read visits the calls from the reader's place to the end, each with its
+// wholeLines leaves a last line without its newline: it is being written, or was torn by a crash.
+func wholeLines(data []byte, _ bool) (advance int, line []byte, err error) {
+	if end := bytes.IndexByte(data, '\n'); end >= 0 {
+		return end + 1, data[:end], nil
+	}
+	return 0, nil, nil
+}
+
+// Read visits the calls from the reader's position to the end, each with its
 // updates applied. Updates to calls that an earlier Read visited go to late.
 func (r *Reader) Read(visit func(Entry) error, late func(*Update)) error {
-	updates := map[int][]*Update{}
-	var order []int
-	ahead := *r
-	err := ahead.scan(func(line []byte) error {
-		if u := parseUpdate(line); u != nil {
-			updates[u.ID], order = append(updates[u.ID], u), append(order, u.ID)
-		}
-		return nil
-	})
-	if err != nil {
+	// An update comes after its call, so a first pass collects them.
+	updates, end, err := r.peekUpdates()
+	if err != nil || r.position == end {
 		return err
 	}
-	if *r == ahead {
-		return nil
-	}
+
 	err = r.scan(func(line []byte) error {
-		call, err := summaryOf(line)
-		if call != nil {
-			for _, u := range updates[call.ID] {
-				call.Apply(u)
-			}
-			err = visit(Entry{&call.Summary, line, len(updates[call.ID]) > 0})
-			delete(updates, call.ID)
+		if err := visitCall(line, &updates, visit); err != nil {
+			return err
 		}
-		if err == nil && *r == ahead {
+		if r.position == end { // what was written since the first pass is for the next Read
 			return errStop
 		}
-		return err
+		return nil
 	})
 	if err != nil && !errors.Is(err, errStop) {
 		return err
 	}
-	for _, id := range order {
-		for _, u := range updates[id] {
+
+	for _, id := range updates.order {
+		for _, u := range updates.take(id) {
 			late(u)
 		}
-		delete(updates, id)
 	}
 	return nil
 }
 
+type pendingUpdates struct {
+	byCall map[int][]*Update
+	// order has the id of each update's call, as they were written.
+	order []int
+}
+
+func (p *pendingUpdates) take(id int) []*Update {
+	updates := p.byCall[id]
+	delete(p.byCall, id)
+	return updates
+}
+
+// peekUpdates reads the updates up to the end, and does not move the reader.
+func (r *Reader) peekUpdates() (updates pendingUpdates, end position, err error) {
+	updates.byCall = map[int][]*Update{}
+	ahead := *r
+	err = ahead.scan(func(line []byte) error {
+		if u := parseUpdate(line); u != nil {
+			updates.byCall[u.ID] = append(updates.byCall[u.ID], u)
+			updates.order = append(updates.order, u.ID)
+		}
+		return nil
+	})
+	return updates, ahead.position, err
+}
+
+// visitCall passes over a line that is no call.
+func visitCall(line []byte, pending *pendingUpdates, visit func(Entry) error) error {
+	call, err := summaryOf(line)
+	if call == nil {
+		return err
+	}
+
+	updates := pending.take(call.ID)
+	for _, u := range updates {
+		call.Apply(u)
+	}
+	return visit(Entry{Summary: &call.Summary, line: line, updated: len(updates) > 0})
+}
+
 // summaryOf returns nil for a line that is no call, or that was torn.
 func summaryOf(line []byte) (*Call, error) {
-	if !bytes.HasPrefix(line, []byte(callPrefix)) || !bytes.HasSuffix(line, []byte("}}")) || !bytes.Contains(line, []byte(requestKey)) {
+	isWholeCall := bytes.HasPrefix(line, []byte(callPrefix)) && bytes.HasSuffix(line, []byte("}}"))
+	if !isWholeCall || !bytes.Contains(line, []byte(requestKey)) {
 		return nil, nil
 	}
+
 	call, err := parseSummary(line)
 	if errors.As(err, new(VersionError)) {
 		return nil, err
@@ -205,76 +225,17 @@ func parseUpdate(line []byte) *Update {
 // Follow reads on until the run or ctx ends. Idle is called between reads.
 func (r *Reader) Follow(ctx context.Context, visit func(Entry) error, late func(*Update), idle func() error) error {
 	for {
+		// Asking first means that the last Read sees all that the run wrote.
 		alive := r.dir.Liveness(r.run) == state.Alive
-		if err := errors.Join(r.Read(visit, late), idle()); err != nil || !alive {
+		readErr := r.Read(visit, late)
+		if err := errors.Join(readErr, idle()); err != nil || !alive {
 			return err
 		}
+
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-time.After(100 * time.Millisecond):
+		case <-time.After(followPoll):
 		}
 	}
-}
-
-// Find returns one call with its updates.
-func Find(dir state.Dir, run string, id int) (*Call, error) {
-	// Calls are written nearly in the order of their ids.
-	const disorder = 4096
-	r := NewReader(dir, run)
-	for _, file := range segments(dir.Run(run)) {
-		if file.first <= id-disorder {
-			r.first = file.first
-		}
-	}
-	var found *Call
-	isCall, isUpdate := fmt.Appendf(nil, "%s%d,", callPrefix, id), fmt.Appendf(nil, "%s%d,", updatePrefix, id)
-	err := r.scan(func(line []byte) (err error) {
-		if bytes.HasPrefix(line, isCall) {
-			found, err = ParseCall(line)
-		} else if found != nil && bytes.HasPrefix(line, isUpdate) {
-			if u := parseUpdate(line); u != nil {
-				found.Apply(u)
-			}
-		}
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("reading call %d of run %s: %w", id, run, err)
-	}
-	if found == nil {
-		return nil, fmt.Errorf("run %s has no record of call %d; whdev logs --run %[1]s lists its calls", run, id)
-	}
-	return found, nil
-}
-
-// Resolve finds a call by what the user typed: 12, last, or RUN/12.
-func Resolve(dir state.Dir, defaultRun, name string) (Run, *Call, error) {
-	runID, number, qualified := strings.Cut(name, "/")
-	if !qualified {
-		runID, number = defaultRun, name
-	}
-	id, err := strconv.Atoi(number)
-	if err != nil && number != "last" {
-		return Run{}, nil, fmt.Errorf("%q names no call; write its number, last, or RUN/NUMBER", name)
-	}
-	run, err := FindRun(dir, runID)
-	if err != nil {
-		return Run{}, nil, err
-	}
-	if number == "last" {
-		if id, err = lastID(dir, run.ID); err != nil {
-			return Run{}, nil, err
-		}
-	}
-	call, err := Find(dir, run.ID, id)
-	return run, call, err
-}
-
-func lastID(dir state.Dir, run string) (last int, err error) {
-	err = NewRecentReader(dir, run).Read(func(e Entry) error { last = max(last, e.ID); return nil }, func(*Update) {})
-	if err == nil && last == 0 {
-		err = fmt.Errorf("run %s has no calls yet", run)
-	}
-	return last, err
 }

@@ -40,14 +40,16 @@ func patched(operations string) string {
 }
 
 // record is what whdev keeps and shows of a call about a Secret with that value.
-func record(hide *redact.Redactor, value, answer string, status int, output ...string) (*Call, string) {
-	request := `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{"uid":"1","operation":"CREATE","name":"a",` +
-		`"kind":{"version":"v1","kind":"Secret"},"object":{"apiVersion":"v1","kind":"Secret","metadata":{"name":"a","labels":{}},"data":{"key":"` + b64(value) + `"}}}}`
+func record(redactor *redact.Redactor, value, answer string, status int, output ...string) (*Call, string) {
+	object := `{"apiVersion":"v1","kind":"Secret","metadata":{"name":"a","labels":{}},` +
+		`"data":{"key":"` + b64(value) + `"}}`
+	request := `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{"uid":"1",` +
+		`"operation":"CREATE","name":"a","kind":{"version":"v1","kind":"Secret"},"object":` + object + `}}`
 	ex := &proxy.Exchange{
 		Hook: proxy.Hook{Type: proxy.Mutating}, Output: output,
 		Request: wire.Request{Body: []byte(request)}, Response: wire.Response{Status: status, Body: []byte(answer)},
 	}
-	call := New("", ex, analyze.NewAnalyzer().Analyze(ex), hide)
+	call := New("", ex, analyze.NewAnalyzer().Analyze(ex), redactor)
 	return call, string(call.Line()) + jsondoc.YAML(call.ReadableResponse()) + fmt.Sprint(call.Diff())
 }
 
@@ -58,15 +60,19 @@ func answers(text string) []string {
 		text, "a: *" + text, "a: !!int " + q, `{"error":` + q + `}`, `{` + q + `:1}`, `[` + q + `]`,
 		review(`"allowed":false,"status":{"message":` + q + `}`), review(`"allowed":false,` + q + `:true`),
 		review(`"allowed":true,"warnings":[` + q + `]`), review(`"allowed":true,"auditAnnotations":{` + q + `:"seen"}`),
-		review(`"allowed":true,"Extra":{"a":[` + q + `]}`), review(`"allowed":` + q), review(`"allowed":true,"patchType":` + q + `,"patch":"W10="`),
-		review(`"allowed":true,"patchType":"JSONPatch","patch":` + q), strings.Replace(review(`"allowed":true`), `"1"`, q, 1),
-		patched(text), patched(`[` + q + `]`), patched(`[{"op":` + q + `,"path":"/a"}]`), patched(`[{"op":"add","path":` + q + `,"value":1}]`),
+		review(`"allowed":true,"Extra":{"a":[` + q + `]}`), review(`"allowed":` + q),
+		review(`"allowed":true,"patchType":` + q + `,"patch":"W10="`),
+		review(`"allowed":true,"patchType":"JSONPatch","patch":` + q),
+		strings.Replace(review(`"allowed":true`), `"1"`, q, 1),
+		patched(text), patched(`[` + q + `]`), patched(`[{"op":` + q + `,"path":"/a"}]`),
+		patched(`[{"op":"add","path":` + q + `,"value":1}]`),
 		patched(`[{"op":"add","path":` + quoted("/metadata/labels/"+text) + `,"value":"a"}]`),
 		patched(`[{"op":"add","path":` + quoted(jsondoc.Path{"data", text}.Pointer()) + `,"value":""}]`),
 		patched(`[{"op":"move","from":` + quoted("/data/"+text) + `,"path":"/a"}]`),
 		patched(`[{"op":"add","path":"/metadata/labels/a","value":` + q + `}]`),
 		patched(`[{"op":"add","path":"/metadata/annotations","value":{` + q + `:` + q + `}}]`),
-		patched(`[{"op":"replace","path":"/metadata/name","value":` + q + `}]`), patched(`[{"op":"replace","path":"/kind","value":` + q + `}]`),
+		patched(`[{"op":"replace","path":"/metadata/name","value":` + q + `}]`),
+		patched(`[{"op":"replace","path":"/kind","value":` + q + `}]`),
 	}
 }
 
@@ -138,7 +144,8 @@ func TestNoLongRunOfAValueIsShown(t *testing.T) {
 			part = string(runes[start : start+20+random.IntN(len(runes)-start-20)])
 		}
 		echo := encodings()[i%len(encodings())](part)
-		answer, status := answers(echo)[i/len(encodings())], []int{200, 200, 200, 500}[random.IntN(4)]
+		answer := answers(echo)[i/len(encodings())]
+		status := []int{200, 200, 200, 500}[random.IntN(4)]
 		call, shown := record(redact.New(), value, answer, status, strings.Split("ValueError: "+echo, "\n")...)
 		shown += call.Message + call.Body + strings.Join(call.Output, "\n") + fmt.Sprint(call.Findings, call.Warnings)
 		if left := survivor(shown, value) + survivor(shown, echo); left != "" {
@@ -152,12 +159,16 @@ func TestValuesThatOnlyTheAnswerHasAreWithheld(t *testing.T) {
 	operation := `{"op":"add","path":"/data/new","value":"` + b64(fresh) + `"}`
 	patch := "[" + operation + "]"
 	for _, answer := range []string{
-		patched(patch), patched(b64(patch)), patched(operation), patched(patch + "]"), patched(`{"data":{"new":"` + b64(fresh) + `"}}`),
+		patched(patch), patched(b64(patch)), patched(operation), patched(patch + "]"),
+		patched(`{"data":{"new":"` + b64(fresh) + `"}}`),
 		patched(strings.NewReplacer("op", "Op", "path", "Path", "value", "Value").Replace(patch)),
-		patched(strings.Replace(patch, "/data/new", "data.new", 1)), patched(strings.Replace(patch, "/data/", "/Data/", 1)),
+		patched(strings.Replace(patch, "/data/new", "data.new", 1)),
+		patched(strings.Replace(patch, "/data/", "/Data/", 1)),
 		patched(`[{"op":"replace","path":"","value":{"stringData":{"new":"` + fresh + `"}}}]`),
-		review(`"Allowed":true,"Patch":"` + b64(patch) + `"`), review(`"allowed":true,"patch":` + patch), review(`"allowed":true,"patch":` + quoted(patch)),
-		review(`"allowed":true,"patchType":"JSONPatch","patch":` + numbers(patch)), `{"Response":{"Patch":"` + b64(patch) + `"}}`,
+		review(`"Allowed":true,"Patch":"` + b64(patch) + `"`), review(`"allowed":true,"patch":` + patch),
+		review(`"allowed":true,"patch":` + quoted(patch)),
+		review(`"allowed":true,"patchType":"JSONPatch","patch":` + numbers(patch)),
+		`{"Response":{"Patch":"` + b64(patch) + `"}}`,
 		"response:\n  patch: " + b64(patch),
 	} {
 		// The webhook has logged it all, too.
@@ -166,7 +177,9 @@ func TestValuesThatOnlyTheAnswerHasAreWithheld(t *testing.T) {
 			t.Errorf("%q is left of the answer %s in:\n%s", left, answer, shown)
 		}
 	}
-	for _, answer := range []string{"oops " + fresh, "a: *" + fresh, "log line\n" + patched(patch), review(`"allowed":true,"copy":"` + fresh + `"`)} {
+	for _, answer := range []string{
+		"oops " + fresh, "a: *" + fresh, "log line\n" + patched(patch), review(`"allowed":true,"copy":"` + fresh + `"`),
+	} {
 		if _, shown := record(redact.New(), "old", answer, 200); survivor(shown, fresh) != "" {
 			t.Errorf("the answer %s is shown:\n%s", answer, shown)
 		}
@@ -174,10 +187,14 @@ func TestValuesThatOnlyTheAnswerHasAreWithheld(t *testing.T) {
 }
 
 func TestTheDiffOfASecretStaysReadable(t *testing.T) {
-	patch := `[{"op":"add","path":"/data/copy","value":"` + b64("hunter2-swordfish") + `"},{"op":"add","path":"/metadata/labels/team","value":"shop"}]`
+	patch := `[{"op":"add","path":"/data/copy","value":"` + b64("hunter2-swordfish") +
+		`"},{"op":"add","path":"/metadata/labels/team","value":"shop"}]`
 	want := regexp.MustCompile(`(?s)copy: .{0,2}\[redacted [0-9a-f]{6}\].*team: shop`)
-	for _, answer := range []string{patched(patch), review(`"allowed":true,"patchType":"JSONPatch","patch":` + numbers(patch))} {
-		if call, _ := record(redact.New(), "hunter2-swordfish", answer, 200); !want.MatchString(fmt.Sprint(call.Diff())) {
+	for _, answer := range []string{
+		patched(patch), review(`"allowed":true,"patchType":"JSONPatch","patch":` + numbers(patch)),
+	} {
+		call, _ := record(redact.New(), "hunter2-swordfish", answer, 200)
+		if !want.MatchString(fmt.Sprint(call.Diff())) {
 			t.Errorf("the diff is %v", call.Diff())
 		}
 	}

@@ -11,12 +11,16 @@ import (
 const (
 	// minEcho is the shortest value that is looked for. Shorter ones would match everywhere.
 	minEcho = 4
-	// window is the shortest part of a password or token that is looked for, and
-	// longRun the shortest part of a document, whose ordinary words are no secret.
-	window, longRun = 8, 12
-	// A value over maxToken counts as a document. Of one over maxDense, only every
-	// stride-th window is kept, which still finds any 16 bytes of it in a row.
-	maxToken, maxDense, stride = 4 << 10, 4 << 10, 4
+	// window is the shortest part of a password or token that is looked for.
+	window = 8
+	// longRun is the shortest part of a document, whose ordinary words are no secret.
+	longRun = 12
+	// maxToken is the longest value that counts as a token, and not as a document.
+	maxToken = 4 << 10
+	// Of a value over maxDense only every stride-th window is kept, which still
+	// finds any 16 bytes of it in a row.
+	maxDense = 4 << 10
+	stride   = 4
 
 	// maxWindows is what one index holds: 4 MiB of large values, or 1 MiB of small ones.
 	maxWindows     = 1 << 20
@@ -46,9 +50,12 @@ func (x *index) isFull() bool { return len(x.windows)+len(x.starts) >= maxWindow
 // filter is a Bloom filter. It spares most look-ups in a map, which are slow once that outgrows the processor's cache.
 type filter [1 << filterWordBits]uint64
 
+// filterPlace takes one word, and three bits in it, from separate parts of a Fibonacci hash.
 func filterPlace(key uint64) (word, mask uint64) {
 	hash := key * 0x9e3779b97f4a7c15
-	return hash >> (64 - filterWordBits), 1<<(hash>>40%64) | 1<<(hash>>34%64) | 1<<(hash>>28%64)
+	word = hash >> (64 - filterWordBits)
+	mask = 1<<(hash>>40%64) | 1<<(hash>>34%64) | 1<<(hash>>28%64)
+	return word, mask
 }
 
 func (f *filter) add(key uint64) {
@@ -67,24 +74,30 @@ func windowKey(data []byte) uint64 { return binary.LittleEndian.Uint64(data) }
 
 func (x *index) add(value string) {
 	trimmed := strings.TrimSpace(value)
-	if len(trimmed) < minEcho {
-		x.addToken([]byte(base64.StdEncoding.EncodeToString([]byte(value)))) // that is long enough
-		return
-	}
 	isDocument := len(trimmed) > maxToken || strings.Contains(trimmed, "\n") || strings.HasPrefix(trimmed, `{"`)
-	if !isDocument || len(trimmed) < longRun {
+	switch {
+	case len(trimmed) < minEcho:
+		x.addToken([]byte(base64.StdEncoding.EncodeToString([]byte(value)))) // that is long enough
+	case isDocument && len(trimmed) >= longRun:
+		x.addDocument(value)
+	default:
 		x.addToken([]byte(trimmed))
-		return
 	}
+}
+
+func (x *index) addDocument(value string) {
 	x.addWindows([]byte(value), false)
+	trimmed := strings.TrimSpace(value)
 	for _, registry := range registriesIn(trimmed) {
 		if len(x.registries) < maxRegistries && !slices.Contains(x.registries, registry) {
 			x.registries = append(x.registries, registry)
 		}
 	}
-	// Process output comes a line at a time.
+
+	// Process output comes a line at a time, so a line that is too short for a long run counts as a token.
 	for line := range strings.Lines(trimmed) {
-		if line = strings.TrimSpace(line); len(line) >= window && len(line) < longRun {
+		line = strings.TrimSpace(line)
+		if len(line) >= window && len(line) < longRun {
 			x.addWindows([]byte(line), true)
 		}
 	}
@@ -92,10 +105,23 @@ func (x *index) add(value string) {
 
 func (x *index) addToken(value []byte) {
 	for n := minEcho; n < window && n <= len(value); n++ {
-		x.starts[string(value[:n])] = x.starts[string(value[:n])] || n == len(value)
+		start := string(value[:n])
+		isWhole := n == len(value)
+		x.starts[start] = x.starts[start] || isWhole
 		x.filter.add(startKey(value))
 	}
 	x.addWindows(value, true)
+}
+
+// counts reports whether a run of matching bytes is an echo.
+func (x *index) counts(run []byte, ofToken bool, least threshold) bool {
+	if len(run) < least.length {
+		return false
+	}
+	if ofToken {
+		return true
+	}
+	return !least.onlyTokens && len(run) >= longRun && !x.isRegistry(run)
 }
 
 func (x *index) addWindows(value []byte, isToken bool) {
@@ -123,17 +149,16 @@ func (x *index) isRegistry(run []byte) bool {
 	return slices.ContainsFunc(x.registries, func(registry string) bool { return strings.Contains(registry, address) })
 }
 
-// find returns the parts of data that are parts of values.
+// find returns the parts of data that are parts of values. Matches that overlap make one run.
 func (x *index) find(data []byte, least threshold) (found []span) {
 	var run span
 	var ofToken bool
 	endRun := func() {
-		length := run.end - run.start
-		ofDocument := !ofToken && !least.onlyTokens && length >= longRun && !x.isRegistry(data[run.start:run.end])
-		if length >= least.length && (ofToken || ofDocument) {
+		if x.counts(data[run.start:run.end], ofToken, least) {
 			found = append(found, run)
 		}
 	}
+
 	for at := 0; at+minEcho <= len(data); at++ {
 		length, isToken := x.match(data[at:])
 		if length == 0 {
@@ -141,9 +166,11 @@ func (x *index) find(data []byte, least threshold) (found []span) {
 		}
 		if at >= run.end {
 			endRun()
-			run, ofToken = span{at, at}, false
+			run = span{start: at, end: at}
+			ofToken = false
 		}
-		run.end, ofToken = max(run.end, at+length), ofToken || isToken
+		run.end = max(run.end, at+length)
+		ofToken = ofToken || isToken
 	}
 	endRun()
 	return found
@@ -153,21 +180,28 @@ func (x *index) find(data []byte, least threshold) (found []span) {
 // may also be the start of a value that an ellipsis cuts short.
 func (x *index) match(data []byte) (length int, isToken bool) {
 	if len(data) >= window && x.filter.mayHave(windowKey(data)) {
-		if isToken, ok := x.windows[[window]byte(data)]; ok {
+		ofToken, known := x.windows[[window]byte(data)]
+		if ofToken {
+			return window, true
+		}
+		if known {
 			length = window
-			if isToken {
-				return length, true
-			}
 		}
 	}
 	if !x.filter.mayHave(startKey(data)) {
 		return length, false
 	}
+
 	for n := min(window-1, len(data)); n >= minEcho; n-- {
-		whole, ok := x.starts[string(data[:n])]
-		if whole || ok && (bytes.HasPrefix(data[n:], []byte("…")) || bytes.HasPrefix(data[n:], []byte("..."))) {
+		isWhole, known := x.starts[string(data[:n])]
+		isCutShort := known && startsWithEllipsis(data[n:])
+		if isWhole || isCutShort {
 			return max(length, n), true
 		}
 	}
 	return length, false
+}
+
+func startsWithEllipsis(text []byte) bool {
+	return bytes.HasPrefix(text, []byte("…")) || bytes.HasPrefix(text, []byte("..."))
 }

@@ -6,11 +6,13 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/whdev/whdev/internal/base/timeouts"
 )
 
 const (
 	// maxHold is as long as an API server waits for an answer.
-	maxHold = 30 * time.Second
+	maxHold = timeouts.MaxWebhookCall
 	// maxHeldBytes bounds the lines that wait.
 	maxHeldBytes = 8 << 20
 )
@@ -44,19 +46,15 @@ func (r *Redactor) Witness(request []byte) (answered func(body []byte)) {
 		return func([]byte) {}
 	}
 	r.Learn(request)
-	o := &r.output
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.last++
-	call := o.last
-	o.open = append(o.open, call)
+
+	call := r.output.begin()
 	release := time.AfterFunc(maxHold, func() {
-		o.end(call)
+		r.output.end(call)
 		r.Flush()
 	})
 	return func(body []byte) {
 		r.LearnAnswer(body)
-		o.end(call)
+		r.output.end(call)
 		release.Reset(0) // the lines are searched off the call's path
 	}
 }
@@ -67,16 +65,17 @@ func (r *Redactor) Output(line string, show func(string)) {
 		show(line)
 		return
 	}
-	o := &r.output
-	o.mu.Lock()
-	held := len(o.open) > 0 || len(o.lines) > 0
-	if held && o.bytes+len(line) > maxHeldBytes {
-		o.dropped++
-	} else {
-		o.lines, o.bytes = append(o.lines, heldLine{line, show, o.last}), o.bytes+len(line)+1
-	}
-	o.mu.Unlock()
+	r.output.add(line, show)
 	r.Flush()
+}
+
+// begin holds the lines from now on, until end is called with its result.
+func (o *heldOutput) begin() (call int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.last++
+	o.open = append(o.open, o.last)
+	return o.last
 }
 
 // Flush shows the lines that wait for no call any more.
@@ -125,16 +124,35 @@ func (o *heldOutput) end(call int) {
 	o.open = slices.DeleteFunc(o.open, func(other int) bool { return other == call })
 }
 
+func (o *heldOutput) add(line string, show func(string)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	mustWait := len(o.open) > 0 || len(o.lines) > 0
+	if mustWait && o.bytes+len(line) > maxHeldBytes {
+		o.dropped++
+		return
+	}
+	o.lines = append(o.lines, heldLine{text: line, show: show, after: o.last})
+	o.bytes += len(line) + 1
+}
+
+// take removes the lines that were printed before the oldest call in progress began.
 func (o *heldOutput) take() (ready []heldLine) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for len(o.lines) > 0 && (len(o.open) == 0 || o.lines[0].after < o.open[0]) {
-		line := o.lines[0]
-		ready, o.lines, o.bytes = append(ready, line), o.lines[1:], o.bytes-len(line.text)-1
+	for _, line := range o.lines {
+		if len(o.open) > 0 && line.after >= o.open[0] {
+			break
+		}
+		ready = append(ready, line)
+		o.bytes -= len(line.text) + 1
 	}
+	o.lines = o.lines[len(ready):]
+
 	if len(ready) > 0 && o.dropped > 0 {
 		note := fmt.Sprintf("(%d lines are not shown: too many came during a call about a Secret)", o.dropped)
-		ready, o.dropped = append(ready, heldLine{text: note, show: ready[0].show}), 0
+		ready = append(ready, heldLine{text: note, show: ready[0].show})
+		o.dropped = 0
 	}
 	return ready
 }

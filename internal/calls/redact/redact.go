@@ -2,6 +2,10 @@
 // prints and stores. It does so in two ways. What a call about a Secret holds is
 // shown only where whdev knows what it is, and is withheld otherwise. And all
 // text is searched for parts of the values that were lately seen, however encoded.
+// Such a part is called an echo.
+//
+// A Redactor learns values through Learn and Witness. Request, Response and Body
+// hide the parts of a call, Text and Lines free text, and Output what the webhook prints.
 package redact
 
 import (
@@ -83,29 +87,47 @@ func (r *Redactor) LearnAnswer(body []byte) {
 
 func (r *Redactor) learnLater(size int, values func() []string) {
 	r.unreadMu.Lock()
-	r.unread, r.unreadBytes = append(r.unread, values), r.unreadBytes+size
+	r.unread = append(r.unread, values)
+	r.unreadBytes += size
 	tooMany := r.unreadBytes > maxUnread
 	r.unreadMu.Unlock()
+
 	if tooMany {
-		r.knowsAny()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.catchUp()
 	}
 }
 
-// catchUp is called under mu.
+// catchUp adds the unread values to the index. Its caller holds mu.
 func (r *Redactor) catchUp() {
 	r.unreadMu.Lock()
 	unread := r.unread
-	r.unread, r.unreadBytes = nil, 0
+	r.unread = nil
+	r.unreadBytes = 0
 	r.unreadMu.Unlock()
+
 	for _, read := range unread {
 		values := slices.DeleteFunc(read(), isPlaceholder)
-		if len(values) > 0 && (len(r.indexes) == 0 || r.indexes[0].isFull()) {
-			r.indexes = append([]*index{newIndex()}, r.indexes[:min(len(r.indexes), 1)]...)
+		if len(values) == 0 {
+			continue
 		}
-		for _, value := range slices.Compact(slices.Sorted(slices.Values(values))) {
-			r.indexes[0].add(value)
+		current := r.indexWithRoom()
+		slices.Sort(values)
+		for _, value := range slices.Compact(values) {
+			current.add(value)
 		}
 	}
+}
+
+// indexWithRoom starts a new index when the current one is full, and forgets the one before that.
+func (r *Redactor) indexWithRoom() *index {
+	if len(r.indexes) == 0 {
+		r.indexes = []*index{newIndex()}
+	} else if r.indexes[0].isFull() {
+		r.indexes = []*index{newIndex(), r.indexes[0]}
+	}
+	return r.indexes[0]
 }
 
 func (r *Redactor) knowsAny() bool {
@@ -123,15 +145,18 @@ func (r *Redactor) echoes(text []byte, length int) []span {
 func (r *Redactor) echoesOver(text []byte, least threshold) []span {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.catchUp(); len(r.indexes) == 0 {
+	r.catchUp()
+	if len(r.indexes) == 0 {
 		return nil
 	}
-	return search(text, func(data []byte) (found []span) {
+
+	inAnyIndex := func(data []byte) (found []span) {
 		for _, x := range r.indexes {
 			found = append(found, x.find(data, least)...)
 		}
 		return found
-	}, 0)
+	}
+	return search(text, inAnyIndex, 0)
 }
 
 // Text replaces the lately seen values in free text, and the parts of them.
@@ -162,6 +187,7 @@ func replace(text string, parts []span) string {
 	return out.String() + text[copied:]
 }
 
+// wholeCharacters widens a part so that it cuts no character in two.
 func wholeCharacters(text string, part span) span {
 	for n := 1; n < utf8.UTFMax && part.start > 0 && !utf8.RuneStart(text[part.start]); n++ {
 		part.start--
@@ -178,7 +204,8 @@ func (r *Redactor) Lines(lines []string) []string {
 	if r == nil || len(lines) == 0 || !r.knowsAny() {
 		return hidden
 	}
-	starts := make([]int, len(lines))
+
+	starts := make([]int, len(lines)) // of each line in the joined text
 	for i := range lines[1:] {
 		starts[i+1] = starts[i] + len(lines[i]) + 1
 	}
@@ -186,11 +213,13 @@ func (r *Redactor) Lines(lines []string) []string {
 	for _, echo := range r.echoes([]byte(strings.Join(lines, "\n")), minEcho) {
 		first := sort.SearchInts(starts, echo.start+1) - 1
 		for i := first; i < len(lines) && starts[i] < echo.end; i++ {
-			if part := (span{max(echo.start-starts[i], 0), min(echo.end-starts[i], len(lines[i]))}); part.start < part.end {
-				parts[i] = append(parts[i], part)
+			inLine := span{start: max(echo.start-starts[i], 0), end: min(echo.end-starts[i], len(lines[i]))}
+			if inLine.start < inLine.end {
+				parts[i] = append(parts[i], inLine)
 			}
 		}
 	}
+
 	for i, line := range lines {
 		hidden[i] = replace(line, parts[i])
 	}

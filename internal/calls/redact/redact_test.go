@@ -49,7 +49,8 @@ func TestText(t *testing.T) {
 func TestOtherObjectsLoseOnlyLongRuns(t *testing.T) {
 	const pod = `{"object":{"kind":"Pod","spec":{"containers":[{"env":[{"value":%q}],"image":"postgres"}]}}}`
 	r := knowing("postgres", "correct-horse-battery")
-	if got, hidden := r.Request(fmt.Appendf(nil, pod, "correct-horse-battery")); !hidden || string(got) != fmt.Sprintf(pod, Withheld) {
+	if got, hidden := r.Request(fmt.Appendf(nil, pod, "correct-horse-battery")); !hidden ||
+		string(got) != fmt.Sprintf(pod, Withheld) {
 		t.Errorf("got %s", got)
 	}
 	if got, hidden := r.Request(fmt.Appendf(nil, pod, "postgres")); hidden {
@@ -72,7 +73,8 @@ func TestAnImageIsNoEchoOfAPullSecret(t *testing.T) {
 
 func TestKeysOfOtherObjects(t *testing.T) {
 	r := knowing("correct-horse-battery", "spec:\n  imagePullPolicy: Always\n")
-	got, _ := r.Request([]byte(`{"object":{"kind":"Pod","labels":{"correct-horse-battery":{"a":"correct-horse-battery"}},"imagePullPolicy":"Never"}}`))
+	got, _ := r.Request([]byte(`{"object":{"kind":"Pod",` +
+		`"labels":{"correct-horse-battery":{"a":"correct-horse-battery"}},"imagePullPolicy":"Never"}}`))
 	if strings.Contains(string(got), "horse") || !strings.Contains(string(got), `"imagePullPolicy":"Never"`) {
 		t.Errorf("got %s", got)
 	}
@@ -121,7 +123,8 @@ func TestACopyOfTheOutputDoesNotOvertakeAnAnswer(t *testing.T) {
 
 func TestKeysOfAMutatedSecret(t *testing.T) {
 	const value = "correct-horse-battery"
-	request := fmt.Sprintf(`{"object":{"kind":"Secret","data":{"password":%q,"%[2]s":""},"metadata":{"labels":{"%[2]s":"%[2]s"},`+
+	request := fmt.Sprintf(`{"object":{"kind":"Secret","data":{"password":%q,"%[2]s":""},`+
+		`"metadata":{"labels":{"%[2]s":"%[2]s"},`+
 		`"managedFields":[{"fieldsV1":{"f:data":{"f:%[2]s":{}}}}]}}}`, b64(value), value)
 	got, _ := knowing("password").Request([]byte(request))
 	if strings.Contains(string(got), "horse") || !strings.Contains(string(got), `"password":"[redacted`) {
@@ -165,7 +168,8 @@ func TestOutputWaitsForTheAnswer(t *testing.T) {
 		r.Witness(secretWith("old")) // this one is never answered
 		r.Output("later", show)
 		expect("before")
-		first(fmt.Appendf(nil, `{"response":{"patch":%q}}`, b64(`[{"op":"add","path":"/data/a","value":"`+b64("new-password")+`"}]`)))
+		first(fmt.Appendf(nil,
+			`{"response":{"patch":%q}}`, b64(`[{"op":"add","path":"/data/a","value":"`+b64("new-password")+`"}]`)))
 		expect("made [redacted]")
 		time.Sleep(maxHold)
 		expect("later")

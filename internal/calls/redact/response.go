@@ -23,46 +23,58 @@ func (r *Redactor) Response(response json.RawMessage, secret bool) (json.RawMess
 	if r == nil {
 		return response, false
 	}
-	if r.Learn(response); secret {
+	r.Learn(response)
+	if secret {
 		r.LearnAnswer(response)
 	} else if !r.knowsAny() {
 		return response, false
 	}
+
 	doc := jsondoc.Get[jsondoc.Object](jsondoc.Parse(response))
 	before := jsondoc.Encode(doc)
-	a := answer{r, secret}
+	a := answer{Redactor: r, aboutSecret: secret}
 	after := jsondoc.Encode(a.fields(doc, a.responseField))
-	if bytes.Equal(before, after) && !secret {
+	changed := !bytes.Equal(before, after)
+	// One about a Secret is always encoded anew, which drops whatever parsing passed over.
+	if !changed && !secret {
 		return response, false
 	}
-	return after, !bytes.Equal(before, after)
+	return after, changed
 }
 
 // Body returns the whole of an answer that failed, given its response as Response returned it, if it has one.
 func (r *Redactor) Body(body []byte, response json.RawMessage, secret bool) string {
-	envelope, isObject := jsondoc.Parse(body).(jsondoc.Object)
-	switch {
-	case r == nil || len(body) == 0:
+	if r == nil || len(body) == 0 {
 		return string(body)
-	case secret && (!isObject || !json.Valid(body)):
-		return Withheld
-	case !secret && response == nil:
+	}
+	if !secret && response == nil {
 		return r.Text(string(body))
 	}
+	envelope, isObject := jsondoc.Parse(body).(jsondoc.Object)
+	readable := isObject && json.Valid(body)
+	if secret && !readable {
+		return Withheld
+	}
+
 	delete(envelope, "request") // some webhooks send it back
-	return string(jsondoc.Encode(answer{r, secret}.fields(envelope, func(key string, value jsondoc.Value) (jsondoc.Value, bool) {
+	envelopeField := func(key string, value jsondoc.Value) (jsondoc.Value, bool) {
 		if key == "response" {
 			return response, response != nil
 		}
 		return r.hideWord(value), key == "apiVersion" || key == "kind"
-	})))
+	}
+	a := answer{Redactor: r, aboutSecret: secret}
+	return string(jsondoc.Encode(a.fields(envelope, envelopeField)))
 }
 
-// fields hides each field of an object as known says, or else as one that whdev does not know.
-func (a answer) fields(object jsondoc.Object, known func(key string, value jsondoc.Value) (jsondoc.Value, bool)) jsondoc.Object {
+// fieldHider hides the value of a field that it knows.
+type fieldHider func(key string, value jsondoc.Value) (hidden jsondoc.Value, known bool)
+
+// fields hides each field of an object with hide, or else as one that whdev does not know.
+func (a answer) fields(object jsondoc.Object, hide fieldHider) jsondoc.Object {
 	hidden := jsondoc.Object{}
 	for key, value := range object {
-		if result, ok := known(key, value); ok {
+		if result, known := hide(key, value); known {
 			hidden[key] = result
 		} else {
 			hidden[a.hideKey(key)] = a.unknown(value)
@@ -83,7 +95,7 @@ func (r *Redactor) hideWord(value jsondoc.Value) jsondoc.Value {
 	if text, ok := value.(string); ok {
 		return r.hideEchoes(text, window)
 	}
-	return answer{r, true}.unknown(value)
+	return answer{Redactor: r, aboutSecret: true}.unknown(value)
 }
 
 func (a answer) responseField(key string, value jsondoc.Value) (jsondoc.Value, bool) {
@@ -129,18 +141,24 @@ func (a answer) operation(operation jsondoc.Value) jsondoc.Value {
 	if !ok {
 		return a.unknown(operation)
 	}
+
 	target, hasTarget := object["path"].(string)
 	return a.fields(object, func(key string, value jsondoc.Value) (jsondoc.Value, bool) {
-		switch pointer, isText := value.(string); {
-		case key == "op":
+		switch key {
+		case "op":
 			return a.hideWord(value), true
-		case (key == "path" || key == "from") && isText:
-			return a.pointer(pointer), true
-		case key == "value" && hasTarget && a.aboutSecret:
-			return a.hideAll(a.hideInSecret(jsondoc.ParsePointer(target), value)), true
-		case key == "value" && !a.aboutSecret:
-			a.hideInObjects(value)
-			return a.hideAll(value), true
+		case "path", "from":
+			if pointer, isText := value.(string); isText {
+				return a.pointer(pointer), true
+			}
+		case "value":
+			if !a.aboutSecret {
+				a.hideInObjects(value)
+				return a.hideAll(value), true
+			}
+			if hasTarget {
+				return a.hideAll(a.hideInSecret(jsondoc.ParsePointer(target), value)), true
+			}
 		}
 		return nil, false
 	})

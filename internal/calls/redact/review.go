@@ -40,17 +40,7 @@ func (r *Redactor) hideInObjects(doc jsondoc.Value) {
 	jsondoc.Walk(doc, func(path jsondoc.Path, value jsondoc.Value) bool {
 		switch parent := value.(type) {
 		case jsondoc.Object:
-			for _, key := range jsondoc.Keys(parent) {
-				names := key == "apiVersion" || key == "kind" || path.Last() == "metadata" && (key == "name" || key == "namespace")
-				if text, ok := parent[key].(string); ok && !names {
-					parent[key] = r.hideEchoes(text, longRun)
-				}
-				// A document may well have the names of this object's fields in it.
-				if len(key) >= longRun && len(r.echoesOver([]byte(key), threshold{length: longRun, onlyTokens: true})) > 0 {
-					parent[r.placeholder(key)] = parent[key]
-					delete(parent, key)
-				}
-			}
+			r.hideInFields(path, parent)
 		case jsondoc.List:
 			for i, item := range parent {
 				if text, ok := item.(string); ok {
@@ -62,8 +52,37 @@ func (r *Redactor) hideInObjects(doc jsondoc.Value) {
 	})
 }
 
+// hideInFields hides the long runs in an object's own keys and strings.
+func (r *Redactor) hideInFields(path jsondoc.Path, object jsondoc.Object) {
+	for _, key := range jsondoc.Keys(object) {
+		if text, ok := object[key].(string); ok && !namesObject(path, key) {
+			object[key] = r.hideEchoes(text, longRun)
+		}
+
+		// Only tokens count in a key: a document may well have the names of this object's fields in it.
+		if len(key) >= longRun && len(r.echoesOver([]byte(key), threshold{length: longRun, onlyTokens: true})) > 0 {
+			object[r.placeholder(key)] = object[key]
+			delete(object, key)
+		}
+	}
+}
+
+// namesObject reports whether a field says which object this is.
+func namesObject(parent jsondoc.Path, key string) bool {
+	switch key {
+	case "apiVersion", "kind":
+		return true
+	case "name", "namespace":
+		return parent.Last() == "metadata"
+	}
+	return false
+}
+
 // hideInSecret hides the secret parts of what is at path in a Secret. An object is changed in place.
 func (r *Redactor) hideInSecret(path jsondoc.Path, value jsondoc.Value) jsondoc.Value {
+	if value == nil {
+		return nil
+	}
 	if object, ok := value.(jsondoc.Object); ok {
 		for _, key := range jsondoc.Keys(object) {
 			inner := r.hideInSecret(path.With(key), object[key])
@@ -72,17 +91,20 @@ func (r *Redactor) hideInSecret(path jsondoc.Path, value jsondoc.Value) jsondoc.
 		}
 		return object
 	}
+
 	text, isText := value.(string)
 	if !isText {
 		text = string(jsondoc.Encode(value))
 	}
-	isPublic := len(path) > 0 && slices.Contains([]string{"apiVersion", "kind", "metadata", "type", "immutable"}, path[0])
+	publicFields := []string{"apiVersion", "kind", "metadata", "type", "immutable"}
+	isPublic := len(path) > 0 && slices.Contains(publicFields, path[0])
+	isAnnotation := path.Under("metadata", "annotations")
+	isCopy := isAnnotation && isCopyOfSecret(path.Last(), text)
+
 	switch {
-	case value == nil:
-		return nil
-	case !isPublic || path.Under("metadata", "annotations") && isCopyOfSecret(path.Last(), text):
+	case !isPublic || isCopy:
 		return r.placeholder(text)
-	case path.Under("metadata", "annotations") || path.Under("metadata", "labels") || path.Under("metadata", "finalizers"):
+	case isAnnotation || path.Under("metadata", "labels") || path.Under("metadata", "finalizers"):
 		return r.hideAll(value)
 	case path.Under("metadata", "managedFields"): // it repeats the keys
 		for _, entry := range jsondoc.Get[jsondoc.List](value) {
@@ -93,9 +115,9 @@ func (r *Redactor) hideInSecret(path jsondoc.Path, value jsondoc.Value) jsondoc.
 }
 
 // fieldNames are kept although a value is the same word, as a password for development often is.
-const fieldNames = ` apiVersion kind metadata data stringData type immutable name generateName namespace uid resourceVersion
-	creationTimestamp labels annotations finalizers ownerReferences managedFields spec status message code reason details
-	username password token `
+const fieldNames = `apiVersion kind metadata data stringData type immutable name generateName namespace uid
+	resourceVersion creationTimestamp labels annotations finalizers ownerReferences managedFields
+	spec status message code reason details username password token`
 
 // hideKey gives each key with an echo a placeholder of its own, so that a patch still fits its object.
 func (r *Redactor) hideKey(key string) string {

@@ -21,13 +21,21 @@ const lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
 func secretsIn(doc jsondoc.Value) (secrets []jsondoc.Object) {
 	jsondoc.Walk(doc, func(_ jsondoc.Path, value jsondoc.Value) bool {
 		object, _ := value.(jsondoc.Object)
-		isSecret := object["kind"] == "Secret" && (object["data"] != nil || object["stringData"] != nil || object["metadata"] != nil)
-		if isSecret {
+		if isSecret(object) {
 			secrets = append(secrets, object)
+			return false
 		}
-		return !isSecret
+		return true
 	})
 	return secrets
+}
+
+// isSecret tells a Secret from a mere reference to one, which has its kind too.
+func isSecret(object jsondoc.Object) bool {
+	if object["kind"] != "Secret" {
+		return false
+	}
+	return object["data"] != nil || object["stringData"] != nil || object["metadata"] != nil
 }
 
 func valuesIn(doc jsondoc.Value) (values []string) {
@@ -53,14 +61,7 @@ func valuesOf(data jsondoc.Value) (values []string) {
 	jsondoc.Walk(data, func(_ jsondoc.Path, value jsondoc.Value) bool {
 		switch typed := value.(type) {
 		case string:
-			decoded, err := base64.StdEncoding.DecodeString(typed)
-			if err == nil {
-				values = append(values, string(decoded))
-			}
-			// Otherwise it is found by decoding. It may also be a word that only looks like base64.
-			if err != nil || len(typed) <= maxToken && !isText(decoded) {
-				values = append(values, typed)
-			}
+			values = append(values, readings(typed)...)
 		case json.Number:
 			values = append(values, typed.String())
 		case jsondoc.List:
@@ -72,6 +73,19 @@ func valuesOf(data jsondoc.Value) (values []string) {
 		return true
 	})
 	return values
+}
+
+// readings are the values that a string may stand for. Base64 itself need not
+// be one, since a search decodes it.
+func readings(text string) []string {
+	decoded, err := base64.StdEncoding.DecodeString(text)
+	if err != nil {
+		return []string{text}
+	}
+	if len(text) <= maxToken && !isText(decoded) { // it may be a word that only looks like base64
+		return []string{string(decoded), text}
+	}
+	return []string{string(decoded)}
 }
 
 // bytesOf reads a value as Go reads a []byte: from base64, or from a list of numbers.
@@ -109,23 +123,32 @@ func unwrap(patch jsondoc.Value) jsondoc.Value {
 	for range maxDepth {
 		decoded, ok := bytesOf(patch)
 		if text, isText := patch.(string); isText && !ok {
-			text = strings.TrimSuffix(strings.TrimPrefix(text, "b'"), "'")
-			standard := strings.NewReplacer("-", "+", "_", "/", "=", "").Replace(text)
-			var err error
-			if decoded, err = base64.RawStdEncoding.DecodeString(standard); err != nil {
-				decoded = []byte(text)
-			}
+			decoded = decodeLeniently(text)
 		}
-		switch {
-		case len(decoded) == 0:
+		if len(decoded) == 0 {
 			return patch
-		case jsondoc.Parse(decoded) != nil && bytes.ContainsAny(decoded[:1], `[{"`): // whatever follows it
-			patch = jsondoc.Parse(decoded)
-		default:
-			patch = string(decoded)
+		}
+
+		patch = string(decoded)
+		if bytes.ContainsAny(decoded[:1], `[{"`) {
+			if parsed := jsondoc.Parse(decoded); parsed != nil { // whatever follows it
+				patch = parsed
+			}
 		}
 	}
 	return patch
+}
+
+// decodeLeniently reads base64 in either alphabet, padded or not, and within
+// Python's b'...'. Other text is returned as it is.
+func decodeLeniently(text string) []byte {
+	text = strings.TrimSuffix(strings.TrimPrefix(text, "b'"), "'")
+	standard := strings.NewReplacer("-", "+", "_", "/", "=", "").Replace(text)
+	decoded, err := base64.RawStdEncoding.DecodeString(standard)
+	if err != nil {
+		return []byte(text)
+	}
+	return decoded
 }
 
 // valuesInPatch reads a JSON patch, a merge patch or a whole Secret, with keys in any case.
@@ -151,29 +174,40 @@ func valuesInPatch(patch jsondoc.Value) (values []string) {
 
 var (
 	// dataOperation finds the value of an operation on a Secret's data, as JSON and most languages print it.
-	dataOperation = regexp.MustCompile(`(?i)/(?:string)?data\b[^{}]{0,400}?\bvalue["']?\s*[:=]\s*(\{[^{}]*|b?"[^"]*|b?'[^']*|[\w+/=]+)`)
-	mapValue      = regexp.MustCompile(`:\s*(b?"[^"]*|b?'[^']*|[\w+/=]+)`)
-	openingQuote  = regexp.MustCompile(`^b?["']`)
+	dataOperation = regexp.MustCompile(`(?i)/(?:string)?data\b[^{}]{0,400}?\bvalue["']?\s*[:=]\s*` +
+		`(\{[^{}]*|b?"[^"]*|b?'[^']*|[\w+/=]+)`)
+	mapValue     = regexp.MustCompile(`:\s*(b?"[^"]*|b?'[^']*|[\w+/=]+)`)
+	openingQuote = regexp.MustCompile(`^b?["']`)
 )
 
 // valuesInText finds patches in what does not parse: a log, or an answer that is cut short.
 func valuesInText(text []byte) (values []string) {
-	search(text, func(view []byte) []span {
-		if !bytes.Contains(view, []byte("/data")) && !bytes.Contains(view, []byte("/stringData")) {
-			return nil
-		}
-		for _, operation := range dataOperation.FindAllSubmatch(view, -1) {
-			found := [][][]byte{operation}
-			if operation[1][0] == '{' {
-				found = mapValue.FindAllSubmatch(operation[1], -1)
-			}
-			for _, match := range found {
-				values = append(values, valuesOfCut(string(openingQuote.ReplaceAll(match[1], nil)))...)
-			}
+	collect := func(view []byte) []span {
+		for _, printed := range printedValues(view) {
+			values = append(values, valuesOfCut(string(openingQuote.ReplaceAll(printed, nil)))...)
 		}
 		return nil
-	}, 0)
+	}
+	search(text, collect, 0)
 	return values
+}
+
+// printedValues returns what the operations in a text put in a Secret's data, each with its opening quote.
+func printedValues(text []byte) (printed [][]byte) {
+	if !bytes.Contains(text, []byte("/data")) && !bytes.Contains(text, []byte("/stringData")) {
+		return nil
+	}
+	for _, operation := range dataOperation.FindAllSubmatch(text, -1) {
+		value := operation[1]
+		if value[0] != '{' {
+			printed = append(printed, value)
+			continue
+		}
+		for _, entry := range mapValue.FindAllSubmatch(value, -1) {
+			printed = append(printed, entry[1])
+		}
+	}
+	return printed
 }
 
 // valuesOfCut is valuesOf for a string that may lack its end.
@@ -181,7 +215,8 @@ func valuesOfCut(text string) []string {
 	if len(text) < window || strings.HasPrefix(text, Marker) {
 		return nil
 	}
-	return append(valuesOf(text), valuesOf(text[:len(text)/4*4])...)
+	wholeBase64 := text[:len(text)/4*4]
+	return append(readings(text), readings(wholeBase64)...)
 }
 
 // registriesIn returns the addresses in the configuration of a pull Secret.

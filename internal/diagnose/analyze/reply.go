@@ -78,7 +78,8 @@ func (c *call) undecodableReply(err error) findings.Finding {
 	}
 	return findings.New(findings.Error, findings.HTTPErrorNotReview,
 		"the answer is not a valid %s: %s", cmp.Or(c.Review.Kind, "review"), c.quote([]byte(err.Error()))).
-		Because("its body: %s", c.quote(c.Response.Body)).Try("answer with one JSON review, and log elsewhere")
+		Because("its body: %s", c.quote(c.Response.Body)).
+		Try("answer with one JSON review, and log elsewhere")
 }
 
 func (c *call) wrongTypeMeta(reply jsondoc.Value) findings.Finding {

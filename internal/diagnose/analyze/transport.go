@@ -4,6 +4,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/calls/redact"
 	"github.com/whdev/whdev/internal/diagnose/findings"
@@ -13,8 +14,6 @@ import (
 const (
 	// noticeableHold is how long a call must have been held for a message to say so.
 	noticeableHold = 100 * time.Millisecond
-	// longestTimeout is the most that an API server can be told to wait.
-	longestTimeout = 30 * time.Second
 	// negligible is a delay that a message would show as 0.0ms.
 	negligible = 50 * time.Microsecond
 )
@@ -139,7 +138,7 @@ func ExplainLate(late *proxy.Exchange) findings.Finding {
 	}
 
 	f := findings.New(findings.Error, findings.SlowHandler, "the answer came after %s, %s", took, lateness)
-	if late.Took > longestTimeout {
+	if late.Took > timeouts.MaxWebhookCall {
 		f.Message += ", as after a stop at a breakpoint"
 		return f.Try("debug with whdev replay, which has no deadline")
 	}

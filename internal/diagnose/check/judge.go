@@ -81,7 +81,8 @@ func (c *Checker) mutateAgain(ctx context.Context, fault *failure, patched []byt
 	}
 	f := findings.New(findings.Error, findings.NotIdempotent,
 		"given its own output, the webhook changes %s again", words.List(changed)).
-		Because("a webhook can be called twice for one object").Try("look for what you add before you add it")
+		Because("a webhook can be called twice for one object").
+		Try("look for what you add before you add it")
 	return []findings.Finding{f}, nil
 }
 

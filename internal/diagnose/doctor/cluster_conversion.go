@@ -108,5 +108,6 @@ func (c *clusterSnapshot) narrowToOneObject(
 	return findings.New(findings.Error, findings.ConversionFailsOnOneObject,
 		"the conversion webhook fails on %s and converts others, which fails every list and watch at %s",
 		webhook.QualifiedName(culprit.Namespace, culprit.Name), version).
-		Because("%s", failure.Cause).Try("look for an optional field that this object lacks")
+		Because("%s", failure.Cause).
+		Try("look for an optional field that this object lacks")
 }

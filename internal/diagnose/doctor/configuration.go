@@ -69,7 +69,8 @@ func (s *snapshot) collisionFindings(c *webhook.Configuration) []findings.Findin
 		if other.Ref() == c.Ref() && !reflect.DeepEqual(other.Webhooks, c.Webhooks) {
 			return one(findings.New(findings.Error, findings.ConfigNameCollision,
 				"%s and %s both use this name, for different webhooks", other.Source, c.Source).
-				Because("configurations are cluster-scoped, so the one applied last replaces the other").Try(rename))
+				Because("configurations are cluster-scoped, so the one applied last replaces the other").
+				Try(rename))
 		}
 	}
 
@@ -79,13 +80,15 @@ func (s *snapshot) collisionFindings(c *webhook.Configuration) []findings.Findin
 			return one(findings.New(findings.Error, findings.ConfigNameCollision,
 				"the cluster has a configuration of this name with other webhooks: %s",
 				words.List(webhookNames(&other))).
-				Because("applying %s would replace them", c.Source).Try(rename))
+				Because("applying %s would replace them", c.Source).
+				Try(rename))
 		}
 	}
 
 	if c.Name == "mutating-webhook-configuration" || c.Name == "validating-webhook-configuration" {
 		return one(findings.New(findings.Warning, findings.ConfigNameCollision, "its name is still the scaffold's").
-			Because("any other project that kept that name replaces it").Try(rename))
+			Because("any other project that kept that name replaces it").
+			Try(rename))
 	}
 	return nil
 }

@@ -85,8 +85,8 @@ func secret(t *testing.T, issued time.Time, host string) (manifest, bundle strin
 	if err != nil {
 		t.Fatal(err)
 	}
-	return fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: tls}, stringData: {tls.crt: %q}}\n",
-		pair.CertPEM), base64.StdEncoding.EncodeToString(ca.PEM)
+	const format = "---\n{apiVersion: v1, kind: Secret, metadata: {name: tls}, stringData: {tls.crt: %q}}\n"
+	return fmt.Sprintf(format, pair.CertPEM), base64.StdEncoding.EncodeToString(ca.PEM)
 }
 
 func TestBrokenManifests(t *testing.T) {
@@ -277,7 +277,7 @@ func TestBrokenManifests(t *testing.T) {
 			edits: []string{"spec:\n  group", "status: {storedVersions: [v1alpha1]}\nspec:\n  group"},
 		},
 	} {
-		got := examine(t, strings.NewReplacer(test.edits...).Replace(healthy)+test.more)
+		got := examine(t, edited(test.edits...)+test.more)
 		isWanted := func(f findings.Finding) bool {
 			return f.Code == test.code && f.Severity == test.severity && f.Fix != "" &&
 				strings.Contains(fmt.Sprint(f), test.says)

@@ -31,7 +31,8 @@ func (m *manifestSnapshot) bundleFindings(w *examinedWebhook) []findings.Finding
 	case len(bundle) > 0 && w.hasInjector():
 		return one(findings.New(findings.Warning, findings.GitOpsResetsCABundle,
 			"it sets a caBundle and also asks for one to be injected").
-			Because("each apply or sync undoes the injector's work").Try("leave caBundle out"))
+			Because("each apply or sync undoes the injector's work").
+			Try("leave caBundle out"))
 	case !w.lacksBundle():
 		return nil
 	case w.meta.Annotations[injectFrom] != "":

@@ -59,7 +59,8 @@ func (m *manifestSnapshot) examineWorkloads(s *server) {
 		}
 		s.note(findings.New(findings.Warning, findings.ServiceSelectsWrongPods,
 			"%s selects the pods of %s", s.name(), words.List(names)).
-			Because("a share of the calls goes to each").Try("select on a label that only the webhook's pods have"))
+			Because("a share of the calls goes to each").
+			Try("select on a label that only the webhook's pods have"))
 	default:
 		s.checkTemplate(serving[0])
 		s.certificates = m.mountedCertificates(serving[0])

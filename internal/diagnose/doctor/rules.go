@@ -81,7 +81,8 @@ func (s *snapshot) uninstalledCRDs() findings.Finding {
 	}
 	return findings.New(findings.Warning, findings.RuleMatchesNothing,
 		"its rules name resources or versions that only its own CRDs define, and the cluster lacks %s",
-		cmp.Or(words.List(names), "those versions")).Try("apply the CRDs, or pass --install-crds for the missing ones").
+		cmp.Or(words.List(names), "those versions")).
+		Try("apply the CRDs, or pass --install-crds for the missing ones").
 		About("the input")
 }
 
@@ -95,9 +96,10 @@ func (s *snapshot) unmatchedSelector(w *examinedWebhook) (findings.Finding, bool
 	if len(s.namespaces) == 0 || slices.ContainsFunc(s.namespaces, isSelected) || s.selectsNamespace(w, "any-other") {
 		return findings.Finding{}, false
 	}
-	return findings.New(findings.Warning, findings.SelectorMismatch,
+	f := findings.New(findings.Warning, findings.SelectorMismatch,
 		"its namespaceSelector, %s, matches no namespace", metav1.FormatLabelSelector(w.admission.NamespaceSelector)).
-		Try("label the namespaces that it is for; labels on the object need an objectSelector"), true
+		Try("label the namespaces that it is for; labels on the object need an objectSelector")
+	return f, true
 }
 
 // conditionFindings tries the matchConditions on a sample of each operation.

@@ -48,9 +48,10 @@ func (w *examinedWebhook) placeholderBundle() (findings.Finding, bool) {
 	if _, err := cert.ParseCertsPEM(bundle); err == nil || len(bundle) == 0 {
 		return findings.Finding{}, false
 	}
-	return findings.New(findings.Error, findings.CABundlePlaceholder,
+	f := findings.New(findings.Error, findings.CABundlePlaceholder,
 		"its caBundle holds no certificate, but %q", words.Cut(string(bundle), 24)).
-		Try("leave caBundle out where something injects it, and otherwise set it to the CA's PEM, in base64 once"), true
+		Try("leave caBundle out where something injects it, and otherwise set it to the CA's PEM, in base64 once")
+	return f, true
 }
 
 func wrongName(names []string, host string) findings.Finding {

@@ -1,0 +1,85 @@
+package records
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/whdev/whdev/internal/local/state"
+)
+
+// maxDisorder bounds how far calls are written out of the order of their ids.
+const maxDisorder = 4096
+
+// Find returns one call with its updates.
+func Find(dir state.Dir, run string, id int) (*Call, error) {
+	r := NewReader(dir, run)
+	for _, file := range segments(dir.Run(run)) {
+		if file.first <= id-maxDisorder {
+			r.segment = file.first
+		}
+	}
+
+	callStart := fmt.Appendf(nil, "%s%d,", callPrefix, id)
+	updateStart := fmt.Appendf(nil, "%s%d,", updatePrefix, id)
+	var found *Call
+	err := r.scan(func(line []byte) (err error) {
+		if bytes.HasPrefix(line, callStart) {
+			found, err = ParseCall(line)
+		} else if found != nil && bytes.HasPrefix(line, updateStart) {
+			if u := parseUpdate(line); u != nil {
+				found.Apply(u)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading call %d of run %s: %w", id, run, err)
+	}
+	if found == nil {
+		return nil, fmt.Errorf("run %s has no record of call %d; whdev logs --run %[1]s lists its calls", run, id)
+	}
+	return found, nil
+}
+
+// Resolve finds a call by what the user typed: 12, last, or RUN/12.
+func Resolve(dir state.Dir, defaultRun, name string) (Run, *Call, error) {
+	runID, number, qualified := strings.Cut(name, "/")
+	if !qualified {
+		runID = defaultRun
+		number = name
+	}
+	id, err := strconv.Atoi(number)
+	if err != nil && number != "last" {
+		return Run{}, nil, fmt.Errorf("%q names no call; write its number, last, or RUN/NUMBER", name)
+	}
+
+	run, err := FindRun(dir, runID)
+	if err != nil {
+		return Run{}, nil, err
+	}
+	if number == "last" {
+		id, err = lastID(dir, run.ID)
+		if err != nil {
+			return Run{}, nil, err
+		}
+	}
+	call, err := Find(dir, run.ID, id)
+	return run, call, err
+}
+
+func lastID(dir state.Dir, run string) (int, error) {
+	last := 0
+	visit := func(e Entry) error {
+		last = max(last, e.ID)
+		return nil
+	}
+	if err := NewRecentReader(dir, run).Read(visit, func(*Update) {}); err != nil {
+		return 0, err
+	}
+	if last == 0 {
+		return 0, fmt.Errorf("run %s has no calls yet", run)
+	}
+	return last, nil
+}

@@ -1,8 +1,11 @@
 // Package certs makes the development CA and its serving certificates, and
 // keeps a pair in the directory that the local webhook reads.
+//
+// LoadCA comes first. CA.Issue then makes a certificate in memory, and CA.Ensure one on disk.
 package certs
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -19,14 +22,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gofrs/flock"
-
+	"github.com/whdev/whdev/internal/base/filelock"
 	"github.com/whdev/whdev/internal/base/private"
 )
 
 const (
-	// organization marks the certificates that whdev may replace, and format
-	// gives the version of their layout on disk.
+	// organization marks the certificates that whdev may replace. Format names their layout on
+	// disk, for a later version to go by; nothing reads it yet.
 	organization = "whdev development"
 	format       = "format 1"
 
@@ -34,6 +36,8 @@ const (
 	leafLifetime = 90 * 24 * time.Hour
 	// backdate covers a cluster whose clock is behind, as a suspended VM's is.
 	backdate = 48 * time.Hour
+
+	lockLimit = 5 * time.Second
 )
 
 // CA signs serving certificates. Its key never leaves the machine.
@@ -67,28 +71,42 @@ func LoadCA(dir string, now time.Time) (*CA, error) {
 		return nil, err
 	}
 	defer unlock()
+
 	stored, err := os.ReadFile(path)
-	if err == nil {
-		if err := ca.parse(stored); err != nil {
-			return nil, fmt.Errorf("reading the CA in %s: %w; delete the file to have a new one made", path, err)
-		}
-		if ca.certificate.NotAfter.After(now.Add(leafLifetime)) && ca.certificate.NotBefore.Before(now) {
-			return ca, nil
-		}
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) {
+		return ca.create(path, now)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("reading the CA: %w", err)
 	}
+	if err := ca.parse(stored); err != nil {
+		return nil, fmt.Errorf("reading the CA in %s: %w; delete the file to have a new one made", path, err)
+	}
+
+	hasBegun := ca.certificate.NotBefore.Before(now)
+	outlivesALeaf := ca.certificate.NotAfter.After(now.Add(leafLifetime))
+	if hasBegun && outlivesALeaf {
+		return ca, nil
+	}
+	return ca.create(path, now)
+}
+
+// create makes ca a new one, and stores its certificate and key at path.
+func (ca *CA) create(path string, now time.Time) (*CA, error) {
 	key, err := newKey()
 	if err != nil {
 		return nil, err
 	}
 	self := template("whdev CA", now, caLifetime)
-	self.IsCA, self.MaxPathLenZero, self.KeyUsage = true, true, x509.KeyUsageCertSign
+	self.IsCA = true
+	self.MaxPathLenZero = true
+	self.KeyUsage = x509.KeyUsageCertSign
 	pair, err := sign(self, key, self, key)
 	if err != nil {
 		return nil, err
 	}
-	stored = slices.Concat(pair.CertPEM, pair.KeyPEM)
+
+	stored := slices.Concat(pair.CertPEM, pair.KeyPEM)
 	if err := private.WriteFile(path, stored); err != nil {
 		return nil, err
 	}
@@ -106,7 +124,8 @@ func (ca *CA) Issue(now time.Time, hosts ...string) (Pair, error) {
 
 func (ca *CA) issue(now time.Time, key *ecdsa.PrivateKey, hosts []string) (Pair, error) {
 	leaf := template("whdev webhook", now, leafLifetime)
-	leaf.KeyUsage, leaf.ExtKeyUsage = x509.KeyUsageDigitalSignature, []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
+	leaf.KeyUsage = x509.KeyUsageDigitalSignature
+	leaf.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			leaf.IPAddresses = append(leaf.IPAddresses, ip)
@@ -119,22 +138,16 @@ func (ca *CA) issue(now time.Time, key *ecdsa.PrivateKey, hosts []string) (Pair,
 
 // lock keeps two whdev processes from writing certificates at once.
 func (ca *CA) lock() (unlock func(), err error) {
-	lock := flock.New(ca.lockPath)
-	for range 500 {
-		held, err := lock.TryLock()
-		if err != nil {
-			return nil, fmt.Errorf("locking %s: %w", ca.lockPath, err)
-		}
-		if held {
-			return func() { _ = lock.Unlock() }, nil
-		}
-		time.Sleep(10 * time.Millisecond)
+	unlock, err = filelock.Acquire(context.Background(), ca.lockPath, lockLimit)
+	if errors.Is(err, filelock.ErrHeld) {
+		return nil, fmt.Errorf("another whdev has held %s for 5 s; stop it and try again", ca.lockPath)
 	}
-	return nil, fmt.Errorf("another whdev has held %s for 5 s; stop it and try again", ca.lockPath)
+	return unlock, err
 }
 
 func (ca *CA) parse(stored []byte) (err error) {
-	if ca.certificate, ca.key, err = parsePair(stored, stored); err != nil {
+	ca.certificate, ca.key, err = parsePair(stored, stored)
+	if err != nil {
 		return err
 	}
 	ca.PEM = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.certificate.Raw})
@@ -157,14 +170,22 @@ func newKey() (*ecdsa.PrivateKey, error) { return ecdsa.GenerateKey(elliptic.P25
 
 func template(name string, now time.Time, lifetime time.Duration) *x509.Certificate {
 	return &x509.Certificate{
-		Subject:               pkix.Name{CommonName: name, Organization: []string{organization}, OrganizationalUnit: []string{format}},
+		Subject: pkix.Name{
+			CommonName:         name,
+			Organization:       []string{organization},
+			OrganizationalUnit: []string{format},
+		},
 		NotBefore:             now.Add(-backdate),
 		NotAfter:              now.Add(lifetime),
 		BasicConstraintsValid: true,
 	}
 }
 
-func sign(subject *x509.Certificate, key *ecdsa.PrivateKey, issuer *x509.Certificate, issuerKey *ecdsa.PrivateKey) (Pair, error) {
+// sign makes subject, with its key, a certificate of issuer's.
+func sign(
+	subject *x509.Certificate, key *ecdsa.PrivateKey,
+	issuer *x509.Certificate, issuerKey *ecdsa.PrivateKey,
+) (Pair, error) {
 	der, err := x509.CreateCertificate(rand.Reader, subject, issuer, key.Public(), issuerKey)
 	if err != nil {
 		return Pair{}, fmt.Errorf("making a certificate for %q: %w", subject.DNSNames, err)

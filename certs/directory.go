@@ -64,31 +64,37 @@ func (ca *CA) Ensure(dir string, now time.Time, extraHosts ...string) (Receipt, 
 		return Receipt{}, err
 	}
 	defer unlock()
-	leaf, key, ours := readFolder(dir)
-	if !ours {
+
+	leaf, key, mayWrite := readPair(dir)
+	if !mayWrite {
 		return Receipt{Dir: dir, Action: Foreign}, nil
 	}
-	receipt := Receipt{Dir: dir, Action: Written, Hosts: append([]string{"localhost", "127.0.0.1", "::1"}, extraHosts...)}
-	if key != nil {
-		wanted := receipt.Hosts
-		receipt.Action, receipt.Hosts = Renewed, append(hostsOf(leaf), wanted...)
-		if ca.stillServes(leaf, now, wanted) {
-			receipt.Action, receipt.NotAfter = Kept, leaf.NotAfter
+	needed := append([]string{"localhost", "127.0.0.1", "::1"}, extraHosts...)
+	if key == nil {
+		key, err = newKey()
+		if err != nil {
+			return Receipt{}, err
 		}
-	} else if key, err = newKey(); err != nil {
-		return Receipt{}, err
+		return ca.issueInto(Receipt{Dir: dir, Action: Written, Hosts: sortedSet(needed)}, now, key)
 	}
-	slices.Sort(receipt.Hosts)
-	receipt.Hosts = slices.Compact(receipt.Hosts)
-	if receipt.Action == Kept {
-		return receipt, nil
+
+	hosts := sortedSet(append(hostsOf(leaf), needed...))
+	if ca.stillServes(leaf, now, needed) {
+		return Receipt{Dir: dir, Action: Kept, Hosts: hosts, NotAfter: leaf.NotAfter}, nil
 	}
+	return ca.issueInto(Receipt{Dir: dir, Action: Renewed, Hosts: hosts}, now, key)
+}
+
+func sortedSet(hosts []string) []string { return slices.Compact(slices.Sorted(slices.Values(hosts))) }
+
+// issueInto writes a certificate for the receipt's hosts into its directory, and completes the receipt.
+func (ca *CA) issueInto(receipt Receipt, now time.Time, key *ecdsa.PrivateKey) (Receipt, error) {
 	pair, err := ca.issue(now, key, receipt.Hosts)
 	if err != nil {
 		return Receipt{}, err
 	}
 	receipt.NotAfter = pair.NotAfter
-	return receipt, ca.write(dir, pair)
+	return receipt, ca.write(receipt.Dir, pair)
 }
 
 // write puts the certificate first: it is what shows whose pair this is, if
@@ -100,21 +106,25 @@ func (ca *CA) write(dir string, pair Pair) error {
 	if err := private.WriteFile(filepath.Join(dir, KeyFile), pair.KeyPEM); err != nil {
 		return err
 	}
+
 	path := filepath.Join(dir, CAFile)
-	if stored, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) && !madeByWhdev(stored) {
+	stored, err := os.ReadFile(path)
+	isUsersOwn := !errors.Is(err, fs.ErrNotExist) && !madeByWhdev(stored)
+	if isUsersOwn {
 		return nil
 	}
 	return private.WriteFile(path, ca.PEM)
 }
 
 func (ca *CA) stillServes(leaf *x509.Certificate, now time.Time, hosts []string) bool {
-	missing := func(host string) bool { return leaf.VerifyHostname(host) != nil }
-	return leaf.CheckSignatureFrom(ca.certificate) == nil && leaf.NotBefore.Before(now) &&
-		!Pair{NotAfter: leaf.NotAfter}.Due(now) && !slices.ContainsFunc(hosts, missing)
+	isFromThisCA := leaf.CheckSignatureFrom(ca.certificate) == nil
+	isCurrent := leaf.NotBefore.Before(now) && !Pair{NotAfter: leaf.NotAfter}.Due(now)
+	lacksAHost := slices.ContainsFunc(hosts, func(host string) bool { return leaf.VerifyHostname(host) != nil })
+	return isFromThisCA && isCurrent && !lacksAHost
 }
 
-// readFolder returns whdev's pair, if it is whole, and whether whdev may write.
-func readFolder(dir string) (leaf *x509.Certificate, key *ecdsa.PrivateKey, ours bool) {
+// readPair returns whdev's pair, if the directory has all of it, and whether whdev may write there.
+func readPair(dir string) (leaf *x509.Certificate, key *ecdsa.PrivateKey, mayWrite bool) {
 	certPEM, certErr := os.ReadFile(filepath.Join(dir, CertFile))
 	keyPEM, keyErr := os.ReadFile(filepath.Join(dir, KeyFile))
 	if errors.Is(keyErr, fs.ErrNotExist) {

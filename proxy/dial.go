@@ -12,9 +12,18 @@ import (
 	"time"
 )
 
-// helloWait is how long a server may be silent on a TLS hello before it is
-// asked whether it speaks plain HTTP, and waits for the end of a line.
-const helloWait = time.Second
+const (
+	// helloWait is how long a server may be silent on a TLS hello. After that it is asked whether it
+	// is a plain HTTP server that waits for the end of a line.
+	helloWait    = time.Second
+	connectLimit = 5 * time.Second
+)
+
+// The two schemes, as switchScheme takes them.
+const (
+	plainHTTP = false
+	overTLS   = true
+)
 
 var errSilent = errors.New("the server does not answer a TLS hello")
 
@@ -26,13 +35,15 @@ type server struct {
 	verified atomic.Bool
 }
 
-// current is called while something listens.
+// current returns what is known of the server, and starts afresh if the last one has gone.
+// It is called while something listens.
 func (t *Target) current() *server {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.server != nil && !t.gone {
 		return t.server
 	}
+
 	next := &server{listener: sync.OnceValue(t.findListener)}
 	switch {
 	case t.Scheme != "":
@@ -42,8 +53,9 @@ func (t *Target) current() *server {
 	default:
 		next.tls.Store(next.listener().expectsTLS(t.Port))
 	}
-	go next.listener()
-	t.server, t.gone = next, false
+	go next.listener() // looked up now, while it is this server's process that listens
+	t.server = next
+	t.gone = false
 	return next
 }
 
@@ -58,12 +70,12 @@ func (t *Target) isVerified(s *server) bool {
 	return s.verified.Load() && s.listener() != 0 && s.listener() == t.findListener()
 }
 
-// use notes the scheme that the server which listens now was found to speak.
-func (t *Target) use(useTLS, verified bool) {
+// switchScheme notes the scheme that the server which listens now was found to speak.
+func (t *Target) switchScheme(useTLS bool) *server {
 	t.noteGone()
 	s := t.current()
 	s.tls.Store(useTLS)
-	s.verified.Store(verified)
+	return s
 }
 
 // dialError is a failure before any of the request was sent.
@@ -73,10 +85,11 @@ type dialError struct {
 }
 
 func (t *Target) connect(ctx context.Context) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: 5 * time.Second}).DialContext(ctx, "tcp", t.Address())
+	dialer := net.Dialer{Timeout: connectLimit}
+	conn, err := dialer.DialContext(ctx, "tcp", t.Address())
 	if err != nil {
 		t.noteGone()
-		return nil, dialError{NotListening, err}
+		return nil, dialError{kind: NotListening, error: err}
 	}
 	return conn, nil
 }
@@ -110,25 +123,26 @@ func (t *Target) dial(ctx context.Context) (net.Conn, error) {
 	return t.dialAgain(ctx, err, errors.Is(context.Cause(hello), errSilent))
 }
 
-// dialAgain follows a handshake that failed.
+// dialAgain follows a handshake that failed with cause, or that the server was silent on.
 func (t *Target) dialAgain(ctx context.Context, cause error, silent bool) (net.Conn, error) {
-	plain := errors.As(cause, new(tls.RecordHeaderError))
+	isPlain := errors.As(cause, new(tls.RecordHeaderError))
 	if silent || isHangUp(cause) {
 		// Every server reacts to a whole plain request, so this waits as long as the call may.
 		conn, err := t.connect(ctx)
 		if err != nil {
 			return nil, err
 		}
-		plain = answersHTTP1(ctx, conn)
+		isPlain = askOn(ctx, conn, answersHTTP1)
 	}
+
 	switch {
-	case plain && t.Scheme == "":
-		t.use(false, false)
+	case isPlain && t.Scheme == "":
+		t.switchScheme(plainHTTP)
 		t.certificate.Store(nil)
 		return t.connect(ctx)
-	case plain:
-		return nil, dialError{NotTLS, cause}
-	case silent:
+	case isPlain:
+		return nil, dialError{kind: NotTLS, error: cause}
+	case silent: // it speaks TLS after all, and was only busy
 		conn, err := t.connect(ctx)
 		if err != nil {
 			return nil, err
@@ -139,10 +153,19 @@ func (t *Target) dialAgain(ctx context.Context, cause error, silent bool) (net.C
 		}
 		cause = err
 	}
-	if t.takesOnlyHTTP2OverTLS(ctx) || t.Scheme == "" && isHangUp(cause) && t.takesPlainHTTP2(ctx) {
-		return nil, dialError{OnlyHTTP2, cause}
+	return nil, dialError{kind: t.handshakeFailure(ctx, cause), error: cause}
+}
+
+// handshakeFailure tells a server without HTTP/1.1 from a fault in TLS itself.
+func (t *Target) handshakeFailure(ctx context.Context, cause error) FailureKind {
+	if t.takesOnlyHTTP2OverTLS(ctx) {
+		return OnlyHTTP2
 	}
-	return nil, dialError{BadHandshake, cause}
+	mayBePlain := t.Scheme == "" && isHangUp(cause)
+	if mayBePlain && t.takesPlainHTTP2(ctx) {
+		return OnlyHTTP2
+	}
+	return BadHandshake
 }
 
 // handshake closes conn if it fails.
@@ -158,8 +181,21 @@ func (t *Target) handshake(ctx context.Context, conn net.Conn, protocols ...stri
 	return secure, nil
 }
 
+// isHangUp reports whether the server has closed or reset a connection.
 func isHangUp(err error) bool {
-	var op *net.OpError
-	return errors.Is(err, io.EOF) || errors.As(err, &op) && (op.Op == "read" || op.Op == "write") ||
-		strings.Contains(err.Error(), "server closed idle connection")
+	operation := networkOperation(err)
+	// Package http does not export this error.
+	closedWhileIdle := strings.Contains(err.Error(), "server closed idle connection")
+	return errors.Is(err, io.EOF) || operation == "read" || operation == "write" || closedWhileIdle
+}
+
+// isTLSAlert reports whether the server has refused a connection in TLS's own words.
+func isTLSAlert(err error) bool { return networkOperation(err) == "remote error" }
+
+// networkOperation names what failed, or is empty if the error is not the network's.
+func networkOperation(err error) string {
+	if failed, ok := errors.AsType[*net.OpError](err); ok {
+		return failed.Op
+	}
+	return ""
 }

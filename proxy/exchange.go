@@ -1,5 +1,9 @@
 // Package proxy takes a call, holds it while the local webhook is away,
 // forwards it, and hands the finished call on.
+//
+// ParseTarget describes the webhook's server, and Target.Post makes one request to it. A Proxy adds
+// what a live run needs: Proxy.Handle waits at the Gate, keeps to the API server's deadline, and
+// gives each Exchange to its Stages.
 package proxy
 
 import (

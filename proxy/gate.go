@@ -4,22 +4,28 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
+
+// drainPoll is how often Drain looks. Polling keeps any signalling off the calls' path.
+const drainPoll = time.Millisecond
 
 // Gate holds calls while the webhook restarts. The zero Gate is open.
 type Gate struct {
 	mu      sync.Mutex
 	reason  string
-	opened  chan struct{} // nil while the gate is open
+	opened  chan struct{} // nil unless calls are held; closed to wake them
 	refused bool
-	running int
+	running int // the calls that have entered and not left
 }
 
 // Hold makes new calls wait. The reason completes "the webhook ...".
 func (g *Gate) Hold(reason string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.reason, g.refused = reason, false
+	g.reason = reason
+	g.refused = false
 	if g.opened == nil {
 		g.opened = make(chan struct{})
 	}
@@ -29,8 +35,9 @@ func (g *Gate) Hold(reason string) {
 func (g *Gate) Refuse(reason string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.reason, g.refused = reason, true
-	g.open()
+	g.reason = reason
+	g.refused = true
+	g.wakeCalls()
 }
 
 // Release lets the waiting calls go on.
@@ -38,10 +45,10 @@ func (g *Gate) Release() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.refused = false
-	g.open()
+	g.wakeCalls()
 }
 
-func (g *Gate) open() {
+func (g *Gate) wakeCalls() {
 	if g.opened != nil {
 		close(g.opened)
 		g.opened = nil
@@ -50,32 +57,18 @@ func (g *Gate) open() {
 
 // Drain waits until the calls that passed the gate have ended, or ctx has.
 func (g *Gate) Drain(ctx context.Context) {
-	for ctx.Err() == nil {
+	_ = wait.PollUntilContextCancel(ctx, drainPoll, true, func(context.Context) (bool, error) {
 		g.mu.Lock()
-		running := g.running
-		g.mu.Unlock()
-		if running == 0 {
-			return
-		}
-		time.Sleep(time.Millisecond)
-	}
+		defer g.mu.Unlock()
+		return g.running == 0, nil
+	})
 }
 
 // enter returns nil once the call may go, and then leave must follow.
-func (g *Gate) enter(deadline time.Time) (failure *Failure) {
+func (g *Gate) enter(deadline time.Time) *Failure {
 	for {
-		g.mu.Lock()
-		opened := g.opened
-		switch {
-		case g.refused:
-			failure = &Failure{Down, g.reason}
-		case opened == nil:
-			g.running++
-		case !time.Now().Before(deadline):
-			failure = &Failure{StillHeld, g.reason}
-		}
-		g.mu.Unlock()
-		if opened == nil || failure != nil {
+		opened, failure := g.tryToEnter(deadline)
+		if opened == nil {
 			return failure
 		}
 		select {
@@ -83,6 +76,22 @@ func (g *Gate) enter(deadline time.Time) (failure *Failure) {
 		case <-time.After(time.Until(deadline)):
 		}
 	}
+}
+
+// tryToEnter lets a call in, fails it, or returns what it must wait for.
+func (g *Gate) tryToEnter(deadline time.Time) (opened <-chan struct{}, failure *Failure) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case g.refused:
+		return nil, &Failure{Kind: Down, Detail: g.reason}
+	case g.opened == nil:
+		g.running++
+		return nil, nil
+	case time.Now().Before(deadline):
+		return g.opened, nil
+	}
+	return nil, &Failure{Kind: StillHeld, Detail: g.reason}
 }
 
 func (g *Gate) leave() {

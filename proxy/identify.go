@@ -31,8 +31,8 @@ func refusesPlainHTTP(status int, body []byte) bool {
 	return status == http.StatusBadRequest && wantsTLS.Match(body[:min(len(body), maxRefusal)])
 }
 
-// misunderstanding returns OnlyTLS or OnlyHTTP2 if that is why a call has failed, and 0 otherwise.
-func (t *Target) misunderstanding(ctx context.Context, s *server) FailureKind {
+// protocolMismatch returns OnlyTLS or OnlyHTTP2 if that is why a call has failed, and 0 otherwise.
+func (t *Target) protocolMismatch(ctx context.Context, s *server) FailureKind {
 	switch {
 	case t.isVerified(s):
 	case s.tls.Load():
@@ -40,7 +40,7 @@ func (t *Target) misunderstanding(ctx context.Context, s *server) FailureKind {
 			return OnlyHTTP2
 		}
 	case t.takesPlainHTTP1(ctx):
-		t.use(false, true)
+		t.switchScheme(plainHTTP).verified.Store(true)
 	case t.takesTLS(ctx):
 		return OnlyTLS
 	case t.takesPlainHTTP2(ctx):
@@ -57,16 +57,21 @@ func (t *Target) ask(ctx context.Context, question func(context.Context, net.Con
 	if err != nil {
 		return false
 	}
+	return askOn(ctx, conn, question)
+}
+
+// askOn closes conn afterwards, and also when ctx ends, which interrupts the question.
+func askOn(ctx context.Context, conn net.Conn, question func(context.Context, net.Conn) bool) bool {
 	defer func() { _ = conn.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
 	return question(ctx, conn)
 }
 
-// answersHTTP1 closes conn.
-func answersHTTP1(ctx context.Context, conn net.Conn) bool {
-	defer func() { _ = conn.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	_, _ = io.WriteString(conn, "OPTIONS * HTTP/1.1\r\nHost: localhost\r\nUser-Agent: whdev\r\nConnection: close\r\n\r\n") // the read tells
+// answersHTTP1 is a question for ask or askOn.
+func answersHTTP1(_ context.Context, conn net.Conn) bool {
+	const request = "OPTIONS * HTTP/1.1\r\nHost: localhost\r\nUser-Agent: whdev\r\nConnection: close\r\n\r\n"
+	_, _ = io.WriteString(conn, request) // the read tells
 	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	if err != nil {
 		return false
@@ -81,31 +86,36 @@ func (t *Target) takesPlainHTTP1(ctx context.Context) bool { return t.ask(ctx, a
 func (t *Target) takesTLS(ctx context.Context) bool {
 	return t.ask(ctx, func(ctx context.Context, conn net.Conn) bool {
 		_, err := t.handshake(ctx, conn, http1, http2)
-		var op *net.OpError
-		isAlert := errors.As(err, &op) && op.Op == "remote error"
-		return err == nil || isAlert || errors.As(err, new(*tls.CertificateVerificationError))
+		return err == nil || isTLSAlert(err) || errors.As(err, new(*tls.CertificateVerificationError))
 	})
 }
 
 func (t *Target) takesOnlyHTTP2OverTLS(ctx context.Context) bool {
-	prefersHTTP2 := t.ask(ctx, func(ctx context.Context, conn net.Conn) bool {
+	prefersHTTP2 := func(ctx context.Context, conn net.Conn) bool {
 		secure, err := t.handshake(ctx, conn, http2, http1)
 		return err == nil && secure.ConnectionState().NegotiatedProtocol == http2
-	})
-	// Only a refusal counts: a server that has no time to answer may take HTTP/1.1 too.
-	return prefersHTTP2 && t.ask(ctx, func(ctx context.Context, conn net.Conn) bool {
-		secure, err := t.handshake(ctx, conn, http1)
-		if err == nil && (secure.ConnectionState().NegotiatedProtocol == http1 || answersHTTP1(ctx, secure)) {
-			return false
+	}
+	refusesHTTP1 := func(ctx context.Context, conn net.Conn) bool {
+		if secure, err := t.handshake(ctx, conn, http1); err == nil {
+			agreed := secure.ConnectionState().NegotiatedProtocol == http1
+			if agreed || askOn(ctx, secure, answersHTTP1) {
+				return false
+			}
 		}
+		// Only a refusal counts: a server that has no time to answer may take HTTP/1.1 too.
 		return ctx.Err() == nil
-	})
+	}
+	return t.ask(ctx, prefersHTTP2) && t.ask(ctx, refusesHTTP1)
 }
 
 // takesPlainHTTP2 sends the client's preface with empty settings, and looks for the server's.
 func (t *Target) takesPlainHTTP2(ctx context.Context) bool {
-	const preface, emptySettings = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
-	const typeOffset = 3
+	const (
+		preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+		// A frame begins with three bytes of length and one of type.
+		emptySettings = "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
+		typeOffset    = 3
+	)
 	return t.ask(ctx, func(_ context.Context, conn net.Conn) bool {
 		_, _ = io.WriteString(conn, preface+emptySettings) // the read tells
 		header := make([]byte, len(emptySettings))

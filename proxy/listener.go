@@ -14,9 +14,9 @@ import (
 	"github.com/shirou/gopsutil/v4/process"
 )
 
-// No bytes are welcome to both kinds of server. Python's plain ones log a TLS
-// hello or wait on it, and Go's TLS ones log whatever is not one. Only the first
-// try is a guess, and the process that listens says which try is the quiet one.
+// Whichever scheme whdev tries first, one kind of server complains: Python's plain ones log a TLS
+// hello or wait on it, and Go's TLS ones log whatever is not a hello. So whdev looks at the process
+// that listens, and begins with the scheme that it will take quietly. A wrong guess is corrected.
 
 const lookUpLimit = time.Second
 
@@ -50,15 +50,20 @@ func (l listener) expectsTLS(port string) bool {
 	if l == 0 || err != nil || isForwarder(program) {
 		return strings.HasSuffix(port, "443")
 	}
-	if _, err := buildinfo.ReadFile(program); err == nil {
+	if isGoProgram(program) {
 		return true // Go's plain servers refuse a hello at once, and in silence
 	}
 	commandLine, _ := server.CmdlineWithContext(ctx) // without it there is no flag
 	return tlsFlag.MatchString(commandLine)
 }
 
+func isGoProgram(program string) bool {
+	_, err := buildinfo.ReadFile(program)
+	return err == nil
+}
+
 // isForwarder reports whether a program listens for a server that is elsewhere.
 func isForwarder(program string) bool {
-	name := strings.TrimSuffix(filepath.Base(program), ".exe")
-	return slices.Contains([]string{"docker-proxy", "com.docker.backend", "rootlessport", "gvproxy", "kubectl", "ssh", "socat"}, name)
+	forwarders := []string{"docker-proxy", "com.docker.backend", "rootlessport", "gvproxy", "kubectl", "ssh", "socat"}
+	return slices.Contains(forwarders, strings.TrimSuffix(filepath.Base(program), ".exe"))
 }

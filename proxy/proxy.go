@@ -17,6 +17,17 @@ const (
 	// one at a breakpoint does.
 	lateLimit = 30 * time.Minute
 	maxLate   = 256
+
+	// While nothing listens, a call is tried every retryEvery, until less than lastTry is left.
+	retryEvery = 20 * time.Millisecond
+	lastTry    = 50 * time.Millisecond
+	// maxMargin is the most that a call's deadline lies before the API server's, besides the link's time.
+	maxMargin = 200 * time.Millisecond
+	// timeoutSlack is how much before its timeout a tapped call that ends counts as too slow.
+	timeoutSlack = 500 * time.Millisecond
+
+	// longAgo is a value of Proxy.awaySince that is outside any restartWindow.
+	longAgo = 1
 )
 
 // Stages are the steps around forwarding. Each may be called concurrently.
@@ -35,19 +46,19 @@ type Proxy struct {
 	Gate   Gate
 	Target *Target
 
-	life     context.Context //nolint:containedctx // calls outlive the requests that bring them
-	stages   Stages
-	hooks    atomic.Pointer[map[string]Hook]
-	lastID   atomic.Int64
-	late     atomic.Int64
-	awayFrom atomic.Int64 // Unix nanoseconds; 0 while the webhook is there
+	life      context.Context //nolint:containedctx // calls outlive the requests that bring them
+	stages    Stages
+	hooks     atomic.Pointer[map[string]Hook]
+	lastID    atomic.Int64
+	lateCalls atomic.Int64
+	awaySince atomic.Int64 // Unix nanoseconds; 0 while the webhook is there
 }
 
 // New returns a proxy with no hooks. Calls in progress are dropped when life ends.
 func New(life context.Context, target *Target, stages Stages) *Proxy {
 	p := &Proxy{Target: target, life: life, stages: stages}
 	p.SetHooks(nil)
-	p.awayFrom.Store(1) // nobody restarts a webhook that has never run
+	p.awaySince.Store(longAgo) // nobody restarts a webhook that has never run
 	return p
 }
 
@@ -59,7 +70,7 @@ func (p *Proxy) SetHooks(hooks map[string]Hook) { p.hooks.Store(&hooks) }
 func (p *Proxy) Check(ctx context.Context) bool {
 	listening := p.Target.Listening(ctx)
 	if listening {
-		p.awayFrom.Store(0)
+		p.awaySince.Store(0)
 	}
 	return listening
 }
@@ -69,13 +80,23 @@ func (p *Proxy) Check(ctx context.Context) bool {
 func (p *Proxy) Handle(request wire.Request, link time.Duration) wire.Response {
 	ex, ok := p.begin(request, link)
 	if !ok {
-		return wire.Response{Status: http.StatusNotFound, ContentType: "text/plain", Body: []byte("whdev: this run has no such webhook")}
+		return wire.Response{
+			Status:      http.StatusNotFound,
+			ContentType: "text/plain",
+			Body:        []byte("whdev: this run has no such webhook"),
+		}
 	}
-	// An explanation must be on its way before the API server stops listening.
-	timeout := request.Timeout()
-	deadline := ex.Start.Add(timeout - request.Waited - link*3/2 - min(timeout/10, 200*time.Millisecond))
+	deadline := ex.Start.Add(timeAllowed(request, link))
 	p.stages.Intervene(ex, deadline, func() { p.forward(ex, deadline) })
 	return p.finish(ex)
+}
+
+// timeAllowed leaves room for an explanation to arrive before the API server stops listening.
+func timeAllowed(request wire.Request, link time.Duration) time.Duration {
+	timeout := request.Timeout()
+	travel := link * 3 / 2 // link is the fastest round trip, and this one may be slower
+	margin := min(timeout/10, maxMargin)
+	return timeout - request.Waited - travel - margin
 }
 
 // Observe takes a call that an installed webhook has answered.
@@ -84,16 +105,18 @@ func (p *Proxy) Observe(seen wire.Observation) {
 	if !ok {
 		return
 	}
-	ex.Start, ex.Took, ex.Address = ex.Start.Add(-seen.Took), seen.Took, "the installed webhook"
+	ex.Start = ex.Start.Add(-seen.Took)
+	ex.Took = seen.Took
+	ex.Address = "the installed webhook"
 	switch {
 	case seen.Error == "":
 		ex.Response = seen.Response
 	case seen.Unreachable:
-		ex.Failure = &Failure{NotListening, seen.Error}
-	case seen.Took > seen.Request.Timeout()-time.Second/2:
-		ex.Failure = &Failure{TooSlow, seen.Error}
+		ex.Failure = &Failure{Kind: NotListening, Detail: seen.Error}
+	case seen.Took > seen.Request.Timeout()-timeoutSlack:
+		ex.Failure = &Failure{Kind: TooSlow, Detail: seen.Error}
 	default:
-		ex.Failure = &Failure{Closed, seen.Error}
+		ex.Failure = &Failure{Kind: Closed, Detail: seen.Error}
 	}
 	p.finish(ex)
 }
@@ -123,28 +146,47 @@ func (p *Proxy) forward(ex *Exchange, deadline time.Time) {
 		}
 		p.attempt(ex, deadline)
 		p.Gate.leave()
+
 		if ex.Failure == nil || ex.Failure.Kind != NotListening {
-			p.awayFrom.Store(0)
+			p.awaySince.Store(0)
 			return
 		}
-		now := time.Now()
-		p.awayFrom.CompareAndSwap(0, now.UnixNano())
-		if now.Sub(time.Unix(0, p.awayFrom.Load())) > restartWindow || deadline.Sub(now) < 50*time.Millisecond {
+		mayReturnInTime := p.noteAway() <= restartWindow && time.Until(deadline) >= lastTry
+		if !mayReturnInTime || !pauseFor(p.life, retryEvery) {
 			return
 		}
-		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+// noteAway notes that nothing listens, and returns for how long that has been so.
+func (p *Proxy) noteAway() time.Duration {
+	now := time.Now()
+	p.awaySince.CompareAndSwap(0, now.UnixNano())
+	return now.Sub(time.Unix(0, p.awaySince.Load()))
+}
+
+// pauseFor returns false if ctx ends first.
+func pauseFor(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pause):
+		return true
 	}
 }
 
 // attempt leaves a call that misses its deadline running, to see how it ends.
 func (p *Proxy) attempt(ex *Exchange, deadline time.Time) {
-	start, running, done := time.Now(), *ex, make(chan *Exchange, 1)
+	start := time.Now()
+	running := *ex // a copy, which a late call goes on writing to
+	done := make(chan *Exchange, 1)
 	ctx, cancel := context.WithCancel(p.life)
 	go func() {
 		defer cancel()
 		p.Target.Post(ctx, &running)
 		done <- &running
 	}()
+
 	expired := time.NewTimer(time.Until(deadline))
 	defer expired.Stop()
 	select {
@@ -153,8 +195,10 @@ func (p *Proxy) attempt(ex *Exchange, deadline time.Time) {
 		return
 	case <-expired.C:
 	}
-	ex.Took, ex.Failure = time.Since(start), &Failure{Kind: TooSlow}
-	if p.late.Add(1) > maxLate {
+
+	ex.Took = time.Since(start)
+	ex.Failure = &Failure{Kind: TooSlow}
+	if p.lateCalls.Add(1) > maxLate {
 		cancel()
 	} else {
 		ex.Late = done
@@ -162,6 +206,6 @@ func (p *Proxy) attempt(ex *Exchange, deadline time.Time) {
 	giveUp := time.AfterFunc(lateLimit, cancel)
 	context.AfterFunc(ctx, func() {
 		giveUp.Stop()
-		p.late.Add(-1)
+		p.lateCalls.Add(-1)
 	})
 }

@@ -91,21 +91,32 @@ func goServer(t *testing.T, handle http.HandlerFunc, configure func(*httptest.Se
 }
 
 func TestEveryServerGetsItsCallOnce(t *testing.T) {
-	for _, firstTry := range []string{"http", "https"} {
-		for _, name := range []string{"plain", "TLS", "one at a time"} {
+	t.Parallel()
+	counting := func(start func(*httptest.Server)) func(*testing.T, *atomic.Int64) string {
+		return func(t *testing.T, calls *atomic.Int64) string {
+			t.Helper()
+			handle := func(w http.ResponseWriter, r *http.Request) {
+				calls.Add(1)
+				sayOK(w, r)
+			}
+			return goServer(t, handle, start).Listener.Addr().String()
+		}
+	}
+	for name, test := range map[string]struct {
+		serve  func(*testing.T, *atomic.Int64) string
+		scheme string
+	}{
+		"plain":         {counting((*httptest.Server).Start), "http"},
+		"TLS":           {counting((*httptest.Server).StartTLS), "https"},
+		"one at a time": {oneAtATime, "http"},
+	} {
+		for _, firstTry := range []string{"http", "https"} {
 			t.Run(name+" after "+firstTry, func(t *testing.T) {
 				t.Parallel()
 				var calls atomic.Int64
-				handle := func(w http.ResponseWriter, _ *http.Request) { calls.Add(1); _, _ = io.WriteString(w, "ok") }
-				address, scheme := oneAtATime(t, &calls), "http"
-				switch name {
-				case "plain":
-					address = goServer(t, handle, (*httptest.Server).Start).Listener.Addr().String()
-				case "TLS":
-					address, scheme = goServer(t, handle, (*httptest.Server).StartTLS).Listener.Addr().String(), "https"
-				}
-				target := targetFor(t, address, firstTry)
-				if ex := post(t, target); string(ex.Response.Body) != "ok" || calls.Load() != 1 || target.Speaks(t.Context()) != scheme {
+				target := targetFor(t, test.serve(t, &calls), firstTry)
+				ex := post(t, target)
+				if string(ex.Response.Body) != "ok" || calls.Load() != 1 || target.Speaks(t.Context()) != test.scheme {
 					t.Errorf("got %+v in %d calls", ex.Failure, calls.Load())
 				}
 			})
@@ -113,20 +124,118 @@ func TestEveryServerGetsItsCallOnce(t *testing.T) {
 	}
 }
 
+func sayOK(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") }
+
+func TestParseTarget(t *testing.T) {
+	const refused = ""
+	for address, want := range map[string]string{
+		"":                        "127.0.0.1:9443",
+		"8080":                    "127.0.0.1:8080",
+		"0.0.0.0:8080":            "127.0.0.1:8080",
+		"[::1]:8080/hooks/":       "[::1]:8080/hooks",
+		"http://localhost":        "http://localhost:80",
+		"devbox.example.com:8443": "https://devbox.example.com:8443",
+		"http://192.0.2.1:80":     "http://192.0.2.1:80",
+		"localhost":               refused,
+		"0":                       refused,
+		"65536":                   refused,
+		"ftp://localhost:21":      refused,
+		"http://me@localhost":     refused,
+		"http://localhost?a=b":    refused,
+	} {
+		got := refused
+		if target, err := ParseTarget(address, nil); err == nil {
+			got = target.String()
+			if target.tls.InsecureSkipVerify != target.Loopback() {
+				t.Errorf("%q: only a certificate on loopback may go unchecked", address)
+			}
+		}
+		if got != want {
+			t.Errorf("%q gives %q, want %q", address, got, want)
+		}
+	}
+	if a, b := targetFor(t, "localhost:1", ""), targetFor(t, "1", ""); a.Identity() != b.Identity() {
+		t.Errorf("%s differs from %s", a.Identity(), b.Identity())
+	}
+}
+
 func TestAWrongSchemeIsNamed(t *testing.T) {
+	t.Parallel()
 	secure := goServer(t, nil, (*httptest.Server).StartTLS).Listener.Addr().String()
-	for address, want := range map[string]FailureKind{"https://" + oneAtATime(t, new(atomic.Int64)): NotTLS, "http://" + secure: OnlyTLS} {
+	plain := oneAtATime(t, new(atomic.Int64))
+	for address, want := range map[string]FailureKind{"https://" + plain: NotTLS, "http://" + secure: OnlyTLS} {
 		if ex := post(t, targetFor(t, address, "")); kindOf(ex) != want {
 			t.Errorf("%s: got %+v", address, ex.Failure)
 		}
 	}
 }
 
+func TestFailuresAreToldApart(t *testing.T) {
+	t.Parallel()
+	hangUpAfter := func(text string) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			_, _ = io.WriteString(conn, text)
+			_ = conn.Close()
+		}
+	}
+	dieOnACall := func(s *httptest.Server) {
+		s.Config.Handler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) { _ = s.Config.Close() })
+		s.Start()
+	}
+	demandCertificate := func(s *httptest.Server) {
+		s.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert, MinVersion: tls.VersionTLS13}
+		s.StartTLS()
+	}
+	neverListen := func(s *httptest.Server) { _ = s.Listener.Close() }
+	plain := (*httptest.Server).Start
+
+	for name, test := range map[string]struct {
+		handle http.HandlerFunc
+		start  func(*httptest.Server)
+		want   FailureKind
+	}{
+		"nothing listens":       {nil, neverListen, NotListening},
+		"no answer":             {hangUpAfter(""), plain, Closed},
+		"no HTTP":               {hangUpAfter("hello\r\n\r\n"), plain, NotHTTP},
+		"half an answer":        {hangUpAfter("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n"), plain, NotHTTP},
+		"a huge answer":         {hangUpAfter("HTTP/1.1 200 OK\r\nContent-Length: 99999999\r\n\r\n"), plain, TooLarge},
+		"the server dies":       {nil, dieOnACall, Died},
+		"it wants certificates": {sayOK, demandCertificate, BadHandshake},
+	} {
+		address := goServer(t, test.handle, test.start).Listener.Addr().String()
+		if ex := post(t, targetFor(t, address, "")); kindOf(ex) != test.want {
+			t.Errorf("%s: got %+v, want %d", name, ex.Failure, test.want)
+		}
+	}
+}
+
+func TestRedirectsAreFollowedOnTheSameServerOnly(t *testing.T) {
+	t.Parallel()
+	elsewhere := goServer(t, func(http.ResponseWriter, *http.Request) {
+		t.Error("a request went to another server")
+	}, (*httptest.Server).Start).URL + "/a"
+	for location, wantStatus := range map[string]int{"/moved": http.StatusOK, elsewhere: http.StatusTemporaryRedirect} {
+		server := goServer(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/" {
+				http.Redirect(w, r, location, http.StatusTemporaryRedirect)
+			}
+		}, (*httptest.Server).StartTLS)
+		ex := post(t, targetFor(t, server.URL, ""))
+		if ex.Response.Status != wantStatus || ex.RedirectedTo != location || ex.Certificate == nil {
+			t.Errorf("%s: got %d, redirected to %s", location, ex.Response.Status, ex.RedirectedTo)
+		}
+	}
+}
+
 func TestHTTP2OnlyIsNotTakenForACrash(t *testing.T) {
+	t.Parallel()
 	crash := func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
 	only := func(set func(*http.Protocols, bool), start func(*httptest.Server)) func(*httptest.Server) {
 		return func(s *httptest.Server) {
-			s.Config.Protocols, s.TLS = new(http.Protocols), &tls.Config{NextProtos: []string{http2}, MinVersion: tls.VersionTLS12}
+			s.Config.Protocols = new(http.Protocols)
+			s.TLS = &tls.Config{NextProtos: []string{http2}, MinVersion: tls.VersionTLS12}
 			set(s.Config.Protocols, true)
 			start(s)
 		}
@@ -164,7 +273,7 @@ func (l pausedListener) Accept() (net.Conn, error) {
 func TestAPausedTLSServerIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	resumed := make(chan struct{})
-	server := goServer(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") }, func(s *httptest.Server) {
+	server := goServer(t, sayOK, func(s *httptest.Server) {
 		s.Listener = pausedListener{s.Listener, resumed}
 		s.StartTLS()
 	})
@@ -175,16 +284,28 @@ func TestAPausedTLSServerIsWaitedFor(t *testing.T) {
 }
 
 func TestAGoServerLogsNothing(t *testing.T) {
+	t.Parallel()
 	var logged bytes.Buffer
-	server := goServer(t, func(http.ResponseWriter, *http.Request) {}, func(s *httptest.Server) {
+	var connections sync.WaitGroup
+	server := goServer(t, sayOK, func(s *httptest.Server) {
 		s.Config.ErrorLog = log.New(&logged, "", 0)
+		s.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				connections.Add(1)
+			case http.StateClosed:
+				connections.Done()
+			}
+		}
 		s.StartTLS()
 	})
 	target := targetFor(t, server.Listener.Addr().String(), "")
 	if !target.Listening(t.Context()) || post(t, target).Failure != nil {
 		t.Error("it was not reached")
 	}
-	if server.Close(); logged.Len() > 0 {
+	target.Forget()
+	connections.Wait()
+	if logged.Len() > 0 {
 		t.Errorf("it logged %s", &logged)
 	}
 }

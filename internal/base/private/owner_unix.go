@@ -12,18 +12,24 @@ import (
 // controlledByOthers says how another user could change what a directory holds.
 // Above the target a sticky directory such as /tmp is safe, and so is a group
 // that is the user's own.
-func controlledByOthers(info fs.FileInfo, target bool) string {
+func controlledByOthers(info fs.FileInfo, isTarget bool) string {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	if !ok {
 		return ""
 	}
-	mode := info.Mode()
-	switch {
-	case stat.Uid != 0 && int(stat.Uid) != os.Geteuid():
+	if stat.Uid != 0 && int(stat.Uid) != os.Geteuid() {
 		return fmt.Sprintf("belongs to another user (uid %d)", stat.Uid)
-	case mode&fs.ModeSymlink != 0, mode&fs.ModeSticky != 0 && !target:
+	}
+
+	mode := info.Mode()
+	isLink := mode&fs.ModeSymlink != 0 // its own permissions mean nothing
+	isStickyParent := mode&fs.ModeSticky != 0 && !isTarget
+	if isLink || isStickyParent {
 		return ""
-	case mode&0o002 != 0, mode&0o020 != 0 && stat.Gid != stat.Uid:
+	}
+	everyoneMayWrite := mode&0o002 != 0
+	aSharedGroupMayWrite := mode&0o020 != 0 && stat.Gid != stat.Uid
+	if everyoneMayWrite || aSharedGroupMayWrite {
 		return "is writable by other users"
 	}
 	return ""

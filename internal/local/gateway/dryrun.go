@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"path"
-	"slices"
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -29,29 +28,30 @@ const maxDeleteOptions = 1 << 20
 
 // makeHarmless leaves a read as it is, makes a write a dry run, and says why anything else cannot go on.
 func makeHarmless(r *http.Request, mayBeAggregated func(schema.GroupVersionResource) bool) error {
-	paths := request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
-	info, err := paths.NewRequestInfo(r)
-	isClean := path.Clean(r.URL.Path) == cmp.Or(strings.TrimSuffix(r.URL.Path, "/"), "/")
-	if err != nil || !isClean {
-		return fmt.Errorf("%s is no path of the API", r.URL.Path)
+	info, err := parseRequest(r)
+	if err != nil {
+		return err
+	}
+	isStream := r.Header.Get("Upgrade") != "" || info.Verb == "proxy" || kube.IsConnect(info.Subresource)
+	if isStream {
+		return errors.New("exec, attach, port-forward and proxy have no dry run")
 	}
 	isRead := r.Method == http.MethodGet || r.Method == http.MethodHead
-	isStream := r.Header.Get("Upgrade") != "" || info.Verb == "proxy" || kube.IsConnect(info.Subresource)
-	isReview := r.Method == http.MethodPost && strings.HasSuffix(info.Resource, "reviews") &&
-		(info.APIGroup == authenticationv1.GroupName || info.APIGroup == authorizationv1.GroupName)
-	withDryRun := []string{"", "status", "scale", "finalize", "eviction", "binding", "approval", "ephemeralcontainers", "resize"}
-	switch {
-	case isStream:
-		return errors.New("exec, attach, port-forward and proxy have no dry run")
-	case isRead || isReview:
+	if isRead || isReview(r.Method, info) {
 		return nil
-	case !info.IsResourceRequest || !slices.Contains(withDryRun, info.Subresource):
-		return fmt.Errorf("%s %s has no dry run", r.Method, r.URL.Path)
-	case info.APIGroup == coordinationv1.GroupName:
-		return errors.New("grants it no Lease, so that the installed controllers stay the leaders")
-	case info.APIGroup != "" && mayBeAggregated(schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}):
-		return fmt.Errorf("%s is an aggregated API, which might not honour a dry run, or you may get neither its APIService nor its CRD", info.APIGroup)
 	}
+
+	resource := schema.GroupVersionResource{Group: info.APIGroup, Version: info.APIVersion, Resource: info.Resource}
+	switch {
+	case !info.IsResourceRequest || !hasDryRun(info.Subresource):
+		return fmt.Errorf("%s %s has no dry run", r.Method, r.URL.Path)
+	case resource.Group == coordinationv1.GroupName:
+		return errors.New("grants it no Lease, so that the installed controllers stay the leaders")
+	case resource.Group != "" && mayBeAggregated(resource):
+		return fmt.Errorf("%s is an aggregated API, which might not honour a dry run, "+
+			"or you may get neither its APIService nor its CRD", resource.Group)
+	}
+
 	query := r.URL.Query()
 	query.Set("dryRun", metav1.DryRunAll)
 	r.URL.RawQuery = query.Encode()
@@ -59,6 +59,36 @@ func makeHarmless(r *http.Request, mayBeAggregated func(schema.GroupVersionResou
 		return markDeleteOptions(r)
 	}
 	return nil
+}
+
+// parseRequest reads a request as the API server would. It refuses a path such as log/../exec, which
+// something on the way might read otherwise.
+func parseRequest(r *http.Request) (*request.RequestInfo, error) {
+	paths := request.RequestInfoFactory{
+		APIPrefixes:          sets.NewString("api", "apis"),
+		GrouplessAPIPrefixes: sets.NewString("api"),
+	}
+	info, err := paths.NewRequestInfo(r)
+	isClean := path.Clean(r.URL.Path) == cmp.Or(strings.TrimSuffix(r.URL.Path, "/"), "/")
+	if err != nil || !isClean {
+		return nil, fmt.Errorf("%s is no path of the API", r.URL.Path)
+	}
+	return info, nil
+}
+
+// isReview reports whether a request only asks who someone is, or what they may do.
+func isReview(method string, info *request.RequestInfo) bool {
+	inReviewGroup := info.APIGroup == authenticationv1.GroupName || info.APIGroup == authorizationv1.GroupName
+	return method == http.MethodPost && inReviewGroup && strings.HasSuffix(info.Resource, "reviews")
+}
+
+// hasDryRun knows the subresources that honour one. The resource itself is "".
+func hasDryRun(subresource string) bool {
+	switch subresource {
+	case "", "status", "scale", "finalize", "eviction", "binding", "approval", "ephemeralcontainers", "resize":
+		return true
+	}
+	return false
 }
 
 // markDeleteOptions is needed because the API server ignores the query of a DELETE that has a body.
@@ -71,7 +101,9 @@ func markDeleteOptions(r *http.Request) error {
 		return fmt.Errorf("the DeleteOptions cannot be made a dry run: %w", err)
 	}
 	r.Header.Set("Content-Type", "application/json")
-	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	r.ContentLength = int64(len(body))
+	r.TransferEncoding = nil
 	return nil
 }
 
@@ -86,6 +118,7 @@ func withDryRunOption(body []byte) ([]byte, error) {
 			return nil, errors.New("the body is of another kind")
 		}
 	}
-	options.TypeMeta, options.DryRun = metav1.TypeMeta{}, []string{metav1.DryRunAll}
+	options.TypeMeta = metav1.TypeMeta{}
+	options.DryRun = []string{metav1.DryRunAll}
 	return json.Marshal(options)
 }

@@ -1,5 +1,6 @@
 // Package gateway lets a local process read a cluster and not change it. It
 // stands in for the API server on loopback, and turns each write into a dry run.
+// Start returns the Gateway, with a kubeconfig for that process.
 package gateway
 
 import (
@@ -29,6 +30,8 @@ import (
 	"github.com/whdev/whdev/internal/kube/names"
 )
 
+const readHeaderTimeout = 10 * time.Second
+
 // Gateway is a running server.
 type Gateway struct {
 	// Kubeconfig leads to the gateway, and has none of the user's credentials.
@@ -53,24 +56,31 @@ func Start(ctx context.Context, ca *certs.CA, client func() *kube.Client) (*Gate
 	if err != nil {
 		return nil, fmt.Errorf("starting the API gateway: %w", err)
 	}
+
 	g := &Gateway{client: client, token: rand.Text()}
-	g.server = &http.Server{
-		Handler: g, ReadHeaderTimeout: 10 * time.Second, ErrorLog: log.New(io.Discard, "", 0),
-		TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12},
-	}
-	const name = "whdev-dry-run"
-	g.Kubeconfig, err = clientcmd.Write(clientcmdapi.Config{
-		CurrentContext: name,
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: client().Namespace}},
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + listener.Addr().String(), CertificateAuthorityData: ca.PEM}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: g.token}},
-	})
+	g.Kubeconfig, err = g.kubeconfigFor("https://"+listener.Addr().String(), ca.PEM)
 	if err != nil {
 		_ = listener.Close()
 		return nil, err
 	}
+	g.server = &http.Server{
+		Handler:           g,
+		ReadHeaderTimeout: readHeaderTimeout,
+		ErrorLog:          log.New(io.Discard, "", 0),
+		TLSConfig:         &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12},
+	}
 	go func() { _ = g.server.ServeTLS(listener, "", "") }() // it ends with Close
 	return g, nil
+}
+
+func (g *Gateway) kubeconfigFor(server string, caPEM []byte) ([]byte, error) {
+	const name = "whdev-dry-run"
+	config := clientcmdapi.NewConfig()
+	config.CurrentContext = name
+	config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name, Namespace: g.client().Namespace}
+	config.Clusters[name] = &clientcmdapi.Cluster{Server: server, CertificateAuthorityData: caPEM}
+	config.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: g.token}
+	return clientcmd.Write(*config)
 }
 
 // Close ends the gateway with its watches.
@@ -81,45 +91,60 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		writeStatus(w, apierrors.NewUnauthorized("whdev: this is not the gateway's token").Status())
 		return
 	}
+
 	client := g.client()
 	server, err := url.Parse(client.API.Base)
 	if err == nil {
-		err = makeHarmless(r, func(resource schema.GroupVersionResource) bool { return mayBeAggregated(r.Context(), client, resource) })
+		err = makeHarmless(r, func(resource schema.GroupVersionResource) bool {
+			return mayBeAggregated(r.Context(), client, resource)
+		})
 	}
 	if err != nil {
-		writeStatus(w, metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden,
-			Message: fmt.Sprintf("whdev lets this process write nothing (--writes dry-run), and %v", err)})
+		writeStatus(w, metav1.Status{
+			Code:    http.StatusForbidden,
+			Reason:  metav1.StatusReasonForbidden,
+			Message: fmt.Sprintf("whdev lets this process write nothing (--writes dry-run), and %v", err),
+		})
 		return
 	}
-	forward := httputil.ReverseProxy{
-		Transport: client.API.Client.Transport, FlushInterval: -1, ErrorLog: g.server.ErrorLog,
+	g.forwarder(server, client.API.Client.Transport).ServeHTTP(w, r)
+}
+
+func (g *Gateway) forwarder(server *url.URL, asTheUser http.RoundTripper) http.Handler {
+	return &httputil.ReverseProxy{
+		Transport:     asTheUser,
+		FlushInterval: -1, // each event of a watch goes on at once
+		ErrorLog:      g.server.ErrorLog,
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.SetURL(server)
 			p.Out.Header.Del("Authorization") // the transport adds the user's own
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			writeStatus(w, apierrors.NewServiceUnavailable(fmt.Sprintf("whdev: contacting %s: %v", server.Host, err)).Status())
+			problem := fmt.Sprintf("whdev: contacting %s: %v", server.Host, err)
+			writeStatus(w, apierrors.NewServiceUnavailable(problem).Status())
 		},
 	}
-	forward.ServeHTTP(w, r)
 }
 
 // mayBeAggregated is false for a resource that the API server is known to serve itself.
 func mayBeAggregated(ctx context.Context, client *kube.Client, resource schema.GroupVersionResource) bool {
 	type apiService struct{ Spec struct{ Service *struct{} } }
-	found, err := kube.Get[apiService](ctx, client, "/apis/apiregistration.k8s.io/v1/apiservices/"+resource.Version+"."+resource.Group)
-	if err == nil {
+	path := "/apis/apiregistration.k8s.io/v1/apiservices/" + resource.Version + "." + resource.Group
+	if found, err := kube.Get[apiService](ctx, client, path); err == nil {
 		return found.Spec.Service != nil
 	}
+
+	// The user may not read APIServices, but built-in groups and custom resources are never aggregated.
 	if scheme.Scheme.IsGroupRegistered(resource.Group) {
 		return false
 	}
-	_, err = kube.Get[metav1.PartialObjectMetadata](ctx, client, names.CRDsPath+"/"+resource.GroupResource().String())
+	_, err := kube.Get[metav1.PartialObjectMetadata](ctx, client, names.CRDsPath+"/"+resource.GroupResource().String())
 	return err != nil
 }
 
 func writeStatus(w http.ResponseWriter, status metav1.Status) {
-	status.APIVersion, status.Kind, status.Status = "v1", "Status", metav1.StatusFailure
+	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
+	status.Status = metav1.StatusFailure
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(int(status.Code))
 	_ = json.NewEncoder(w).Encode(status) // the caller has gone if this fails

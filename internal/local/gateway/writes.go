@@ -28,5 +28,10 @@ func (w *Writes) Set(value string) error {
 // Environment makes one kubeconfig a process's way to a cluster. It also closes
 // the way that a pod has, for a whdev that runs in one.
 func Environment(kubeconfig string) []string {
-	return []string{"KUBECONFIG=" + kubeconfig, "KUBERNETES_SERVICE_HOST=", "KUBERNETES_SERVICE_PORT=", "KUBERNETES_MASTER="}
+	return []string{
+		"KUBECONFIG=" + kubeconfig,
+		"KUBERNETES_SERVICE_HOST=",
+		"KUBERNETES_SERVICE_PORT=",
+		"KUBERNETES_MASTER=",
+	}
 }

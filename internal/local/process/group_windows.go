@@ -16,26 +16,38 @@ type group struct {
 }
 
 func startGroup(command *exec.Cmd) (group, error) {
-	job, err := windows.CreateJobObject(nil, nil)
+	job, err := newJob()
 	if err != nil {
 		return group{}, err
 	}
-	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
-	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
-	_, err = windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation, uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)))
-	if err == nil {
-		command.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP}
-		err = command.Start()
-	}
-	if err != nil {
+	command.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP}
+	if err := command.Start(); err != nil {
 		return group{}, errors.Join(err, windows.CloseHandle(job))
 	}
-	var assigned error
-	err = command.Process.WithHandle(func(handle uintptr) { assigned = windows.AssignProcessToJobObject(job, windows.Handle(handle)) })
-	if err = errors.Join(err, assigned); err != nil {
+
+	var assignErr error
+	handleErr := command.Process.WithHandle(func(handle uintptr) {
+		assignErr = windows.AssignProcessToJobObject(job, windows.Handle(handle))
+	})
+	if err := errors.Join(handleErr, assignErr); err != nil {
 		return group{}, errors.Join(err, command.Process.Kill(), windows.CloseHandle(job))
 	}
-	return group{job, uint32(command.Process.Pid)}, nil
+	return group{job: job, pid: uint32(command.Process.Pid)}, nil
+}
+
+func newJob() (windows.Handle, error) {
+	job, err := windows.CreateJobObject(nil, nil)
+	if err != nil {
+		return 0, err
+	}
+	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
+	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+	_, err = windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation,
+		uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)))
+	if err != nil {
+		return 0, errors.Join(err, windows.CloseHandle(job))
+	}
+	return job, nil
 }
 
 // Both fail only if the tree is already gone.
@@ -47,7 +59,8 @@ func KillTree(int) {}
 
 // Detach keeps a command from the events that end this process's console.
 func Detach(command *exec.Cmd) {
-	command.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP | windows.DETACHED_PROCESS}
+	const flags = windows.CREATE_NEW_PROCESS_GROUP | windows.DETACHED_PROCESS
+	command.SysProcAttr = &syscall.SysProcAttr{CreationFlags: flags}
 }
 
 // Shell is the command line that runs a script.

@@ -23,5 +23,5 @@ func NewHelper(args ...string) (*Helper, error) {
 	command := exec.Command(self, args...) //nolint:noctx // it must outlive every context
 	Detach(command)
 	stdin, err := command.StdinPipe()
-	return &Helper{command, stdin}, err
+	return &Helper{Cmd: command, Stdin: stdin}, err
 }

@@ -1,5 +1,5 @@
 // Package process starts a command so that it and all it starts can be stopped
-// together.
+// together. Start returns such a Tree. NewHelper prepares a whdev that outlives this one.
 package process
 
 import (
@@ -7,21 +7,26 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"time"
 )
 
-// maxLine is where a longer line of output is split.
-const maxLine = 256 << 10
+const (
+	// maxLine is where a longer line of output is split.
+	maxLine = 256 << 10
+	// killLimit is the wait for a killed command, and again for its descendants.
+	killLimit = time.Second
+)
 
 // Tree is a running command with its descendants.
 type Tree struct {
 	command *exec.Cmd
 	group   group
 	exited  chan struct{}
-	drained chan struct{}
-	err     error
+	drained chan struct{} // closed at the end of the output
+	err     error         // how the command ended
 }
 
 // Start runs a command without stdin, and gives line each line of its stdout
@@ -32,27 +37,35 @@ func Start(command *exec.Cmd, line func(string)) (*Tree, error) {
 		return nil, err
 	}
 	defer func() { _ = into.Close() }()
-	command.Stdout, command.Stderr = into, into
-	t := &Tree{command: command, exited: make(chan struct{}), drained: make(chan struct{})}
-	if t.group, err = startGroup(command); err != nil {
+	command.Stdout = into
+	command.Stderr = into
+	started, err := startGroup(command)
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("starting %s: %w", command.Args[0], err), from.Close())
 	}
+
+	t := &Tree{command: command, group: started, exited: make(chan struct{}), drained: make(chan struct{})}
 	go func() {
 		defer close(t.drained)
-		defer func() { _ = from.Close() }()
-		for lines := bufio.NewReaderSize(from, maxLine); ; {
-			text, _, err := lines.ReadLine()
-			if err != nil {
-				return
-			}
-			line(string(bytes.TrimSuffix(text, []byte("\r"))))
-		}
+		readLines(from, line)
 	}()
 	go func() {
+		defer close(t.exited)
 		t.err = command.Wait()
-		close(t.exited)
 	}()
 	return t, nil
+}
+
+func readLines(from io.ReadCloser, line func(string)) {
+	defer func() { _ = from.Close() }()
+	lines := bufio.NewReaderSize(from, maxLine)
+	for {
+		text, _, err := lines.ReadLine()
+		if err != nil {
+			return
+		}
+		line(string(bytes.TrimSuffix(text, []byte("\r"))))
+	}
 }
 
 // ID is what KillTree takes.
@@ -64,23 +77,24 @@ func (t *Tree) Exited() <-chan struct{} { return t.exited }
 // Stop asks the tree to end, kills what is left after grace, and returns how
 // the command ended. It must be called even for one that has exited.
 func (t *Tree) Stop(grace time.Duration) error {
+	// Descendants share the output pipe, so it is drained once they have all ended, reaped or not.
 	t.group.interrupt()
-	// Descendants share the pipe, so its end is theirs, also where nobody reaps them.
-	expired := time.After(grace)
-	for _, ended := range []chan struct{}{t.exited, t.drained} {
-		select {
-		case <-ended:
-		case <-expired:
-			expired = time.After(0)
-		}
-	}
+	deadline := time.Now().Add(grace)
+	closesWithin(t.exited, grace)
+	closesWithin(t.drained, time.Until(deadline))
+
 	t.group.kill()
-	for _, ended := range []chan struct{}{t.exited, t.drained} {
-		select {
-		case <-ended:
-		case <-time.After(time.Second):
-			return errors.New("part of it has left its process group, and may still run")
-		}
+	if !closesWithin(t.exited, killLimit) || !closesWithin(t.drained, killLimit) {
+		return errors.New("part of it has left its process group, and may still run")
 	}
 	return t.err
+}
+
+func closesWithin(channel <-chan struct{}, limit time.Duration) bool {
+	select {
+	case <-channel:
+		return true
+	case <-time.After(limit):
+		return false
+	}
 }

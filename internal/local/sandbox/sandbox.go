@@ -1,4 +1,5 @@
-// Package sandbox runs a throwaway kube-apiserver and etcd.
+// Package sandbox runs a throwaway kube-apiserver and etcd. Start launches a second whdev, which
+// calls Serve and owns the two servers.
 package sandbox
 
 import (
@@ -22,10 +23,17 @@ import (
 // Command is the hidden command that calls Serve.
 const Command = "sandbox"
 
-// startTimeout leaves time to download the binaries.
-const startTimeout = 10 * time.Minute
+const (
+	// startTimeout leaves time to download the binaries.
+	startTimeout = 10 * time.Minute
+	// stopWait is how long stop waits. The helper finishes by itself if that is not enough.
+	stopWait = 3 * time.Second
 
-// report is the helper's one line of output.
+	serverStartTimeout = 2 * time.Minute
+	serverStopTimeout  = time.Second
+)
+
+// report is the helper's one line of output. It has no Error if the servers are ready.
 type report struct{ Error string }
 
 // Start returns once the API server in the kubeconfig, which it writes, is
@@ -42,76 +50,111 @@ func Start(ctx context.Context, kubeconfig string) (stop func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting the sandbox: %w", err)
 	}
-	ready, ended := make(chan report, 1), make(chan struct{})
+
+	ready := make(chan error, 1)
+	ended := make(chan struct{})
 	go func() {
-		said := report{"its process ended without a word"}
-		_ = json.NewDecoder(output).Decode(&said) // the text above stands
-		ready <- said
+		defer close(ended)
+		ready <- readReport(output)
 		_ = helper.Wait()
-		close(ended)
 	}()
 	stop = func() {
 		_ = helper.Stdin.Close()
-		select { // the helper finishes by itself if this is not enough
+		select {
 		case <-ended:
-		case <-time.After(3 * time.Second):
+		case <-time.After(stopWait):
 		}
 	}
+
 	select {
-	case said := <-ready:
-		if said.Error == "" {
-			return stop, nil
-		}
-		err = errors.New(said.Error)
+	case err = <-ready:
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	case <-time.After(startTimeout):
 		err = fmt.Errorf("it took more than %s", startTimeout)
 	}
-	stop()
-	return nil, fmt.Errorf("starting the sandbox: %w", err)
+	if err != nil {
+		stop()
+		return nil, fmt.Errorf("starting the sandbox: %w", err)
+	}
+	return stop, nil
+}
+
+func readReport(output io.Reader) error {
+	var said report
+	if json.NewDecoder(output).Decode(&said) != nil {
+		return errors.New("its process ended without a word")
+	}
+	if said.Error != "" {
+		return errors.New(said.Error)
+	}
+	return nil
 }
 
 // Serve is the helper process. It runs the servers until its input ends.
 func Serve(kubeconfig string, input io.Reader, output io.Writer) error {
-	environment, err := New()
-	if err == nil {
-		if _, err = environment.Start(); err != nil && environment.DownloadBinaryAssets {
-			err = fmt.Errorf("%w; put kube-apiserver and etcd on PATH, or name their directory in KUBEBUILDER_ASSETS", err)
-		}
-	}
-	if err == nil {
-		defer func() { _, _ = environment.Stop(), os.Remove(kubeconfig) }() // nobody is left to tell
-		err = private.WriteFile(kubeconfig, environment.KubeConfig)
-	}
+	reports := json.NewEncoder(output)
+	stop, err := startServers(kubeconfig)
 	if err != nil {
-		return errors.Join(err, json.NewEncoder(output).Encode(report{err.Error()}))
+		return errors.Join(err, reports.Encode(report{Error: err.Error()}))
 	}
-	if err := json.NewEncoder(output).Encode(report{}); err != nil {
+	defer stop()
+	if err := reports.Encode(report{}); err != nil {
 		return err
 	}
 	_, err = io.Copy(io.Discard, input)
 	return err
 }
 
+func startServers(kubeconfig string) (stop func(), err error) {
+	environment, err := New()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := environment.Start(); err != nil {
+		if environment.DownloadBinaryAssets {
+			const advice = "put kube-apiserver and etcd on PATH, or name their directory in KUBEBUILDER_ASSETS"
+			return nil, fmt.Errorf("%w; %s", err, advice)
+		}
+		return nil, err
+	}
+
+	stop = func() { // nobody is left to tell of an error
+		_ = environment.Stop()
+		_ = os.Remove(kubeconfig)
+	}
+	if err := private.WriteFile(kubeconfig, environment.KubeConfig); err != nil {
+		stop()
+		return nil, err
+	}
+	return stop, nil
+}
+
 // New describes a control plane whose binaries come from KUBEBUILDER_ASSETS,
 // from PATH, or else from envtest's download.
 func New() (*envtest.Environment, error) {
-	environment := &envtest.Environment{UseExistingCluster: new(false), ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: time.Second}
+	environment := &envtest.Environment{
+		UseExistingCluster:       new(false),
+		ControlPlaneStartTimeout: serverStartTimeout,
+		ControlPlaneStopTimeout:  serverStopTimeout,
+	}
+	etcd := &envtest.Etcd{Path: find("etcd")}
+	environment.ControlPlane.Etcd = etcd
 	server := environment.ControlPlane.GetAPIServer()
-	environment.ControlPlane.Etcd = &envtest.Etcd{}
-	// Without this it waits for open watches, and for a controller that a sandbox lacks.
+	server.Path = find("kube-apiserver")
+	// Without these its stop waits for open watches, and for a controller that a sandbox lacks.
 	server.Configure().Set("shutdown-send-retry-after", "true").Set("endpoint-reconciler-type", "none")
-	server.Path, environment.ControlPlane.Etcd.Path = find("kube-apiserver"), find("etcd")
-	if server.Path != "" && environment.ControlPlane.Etcd.Path != "" {
+	if server.Path != "" && etcd.Path != "" {
 		return environment, nil
 	}
+
 	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
-		return nil, fmt.Errorf("KUBEBUILDER_ASSETS is %s, which lacks kube-apiserver or etcd; correct it or unset it", assets)
+		const problem = "KUBEBUILDER_ASSETS is %s, which lacks kube-apiserver or etcd; correct it or unset it"
+		return nil, fmt.Errorf(problem, assets)
 	}
-	var err error
+	downloads, err := envtest.SetupEnvtestDefaultBinaryAssetsDirectory()
 	environment.DownloadBinaryAssets = true
-	environment.BinaryAssetsDirectory, err = envtest.SetupEnvtestDefaultBinaryAssetsDirectory()
+	environment.BinaryAssetsDirectory = downloads
 	return environment, err
 }
 

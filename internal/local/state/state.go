@@ -1,8 +1,9 @@
 // Package state knows what whdev keeps on this machine, and which runs are
-// alive on it.
+// alive on it. Locate returns the Dir, whose methods name everything in it.
 package state
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/whdev/whdev/internal/base/filelock"
 	"github.com/whdev/whdev/internal/base/private"
 )
 
@@ -27,17 +29,22 @@ func Locate() (Dir, error) {
 		dir, err := filepath.Abs(dir)
 		return Dir(dir), err
 	}
-	base, err := os.UserCacheDir() // %LocalAppData% on Windows
-	if runtime.GOOS != "windows" {
-		if base, err = os.Getenv("XDG_STATE_HOME"), nil; base == "" {
-			base, err = os.UserHomeDir()
-			base = filepath.Join(base, ".local", "state")
-		}
-	}
+	base, err := userStateDir()
 	if err != nil {
 		return "", fmt.Errorf("finding a directory for whdev's records: %w; set WHDEV_STATE_DIR", err)
 	}
 	return Dir(filepath.Join(base, "whdev")), nil
+}
+
+func userStateDir() (string, error) {
+	if runtime.GOOS == "windows" {
+		return os.UserCacheDir() // %LocalAppData%
+	}
+	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
+		return dir, nil
+	}
+	home, err := os.UserHomeDir()
+	return filepath.Join(home, ".local", "state"), err
 }
 
 // CA is the directory of the development CA.
@@ -102,8 +109,6 @@ func (d Dir) Liveness(id string) Liveness {
 
 func (d Dir) lockPath(id string) string { return filepath.Join(d.Run(id), "alive.lock") }
 
-var errHeld = errors.New("held by another process")
-
 // ClaimTarget reserves a local webhook's address for one run. The claims are
 // the user's, not a state directory's, because the address is the machine's.
 func ClaimTarget(address, run string) (release func(), err error) {
@@ -113,9 +118,10 @@ func ClaimTarget(address, run string) (release func(), err error) {
 	}
 	path := filepath.Join(dir, fmt.Sprintf("to-%.8x", sha256.Sum256([]byte(address))))
 	release, err = hold(path + ".lock")
-	if errors.Is(err, errHeld) {
+	if errors.Is(err, filelock.ErrHeld) {
 		holder, _ := os.ReadFile(path) // the refusal stands without the name
-		return nil, fmt.Errorf("run %s already sends its calls to %s; stop it, or give this webhook another port with --to", holder, address)
+		return nil, fmt.Errorf("run %s already sends its calls to %s; "+
+			"stop it, or give this webhook another port with --to", holder, address)
 	}
 	if err != nil {
 		return nil, err
@@ -123,18 +129,8 @@ func ClaimTarget(address, run string) (release func(), err error) {
 	return release, os.WriteFile(path, []byte(run), 0o600)
 }
 
-// hold tries more than once, because Liveness takes the lock for an instant.
+// hold waits a little for the lock, because Liveness takes it for an instant.
 func hold(path string) (release func(), err error) {
-	lock := flock.New(path)
-	for range 5 {
-		held, err := lock.TryLock()
-		if err != nil {
-			return nil, fmt.Errorf("locking %s: %w", path, err)
-		}
-		if held {
-			return func() { _ = lock.Unlock() }, nil
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
-	return nil, errHeld
+	const limit = 50 * time.Millisecond
+	return filelock.Acquire(context.Background(), path, limit)
 }

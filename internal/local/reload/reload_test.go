@@ -37,7 +37,8 @@ func TestWhatCountsAsASave(t *testing.T) {
 			t.Fatalf("%s: %v: %s", script, err, output)
 		}
 	}
-	run(`mkdir -p src gen/named; echo a >src/a.go; printf '\357\273\277/gen\r\n*.cache\r\n' >.gitignore; echo b >gen/named/b.go`)
+	run("mkdir -p src gen/named; echo a >src/a.go; echo b >gen/named/b.go")
+	run(`printf '\357\273\277/gen\r\n*.cache\r\n' >.gitignore`) // as an editor on Windows saves it
 	w, err := NewWatcher(t.Context(), []string{"*.txt", "!README.md"})
 	if err == nil {
 		err = w.Add(".", "gen/named", "gen/deploy/hooks.yaml")
@@ -50,7 +51,8 @@ func TestWhatCountsAsASave(t *testing.T) {
 		{"echo b >src/a.go", "src/a.go"},
 		{"echo c >src/.a.go.swp; mv src/.a.go.swp src/a.go", "src/a.go"},
 		{"echo c >src/a.go; touch src/a.go; chmod 600 src/a.go", ""},
-		{"echo 1 >gen/x.go; echo 1 >src/x.cache; echo 1 >notes.txt; echo 1 >run.log; printf 'ELF\\0' >app; mkdir .git; echo 1 >.git/HEAD", ""},
+		{"echo 1 >gen/x.go; echo 1 >src/x.cache; echo 1 >notes.txt; echo 1 >run.log", ""},
+		{"printf 'ELF\\0' >app; mkdir .git; echo 1 >.git/HEAD", ""},
 		{"echo 1 >README.md", "README.md"},
 		{"echo 1 >gen/named/b.go", "gen/named/b.go"},
 		{"mkdir -p new/deep; echo 1 >new/deep/n.go", "new/deep/n.go"},
@@ -61,11 +63,12 @@ func TestWhatCountsAsASave(t *testing.T) {
 		{"mkdir gen/deploy; echo 1 >gen/deploy/hooks.yaml", "gen/deploy/hooks.yaml"},
 		{"rm -r gen/deploy", "gen/deploy/hooks.yaml"},
 		{"mkdir gen/deploy; sleep 0.1; echo 2 >gen/deploy/hooks.yaml", "gen/deploy/hooks.yaml"},
-		{"dd of=disk.img bs=1 count=0 seek=30G; mkfifo old/.gitignore old/pipe.yaml; sleep 0.1; echo 3 >old/deep/n.go", "old/deep/n.go"},
+		{"dd of=disk.img bs=1 count=0 seek=30G; mkfifo old/.gitignore old/pipe.yaml", ""},
+		{"echo 3 >old/deep/n.go", "old/deep/n.go"},
 		{"rm -r old", "old/deep/n.go"},
 	} {
 		// The marker comes last, so whatever else counts has come by then.
-		run(step[0] + "; sleep 0.1; echo " + strings.Repeat("x", i+1) + " >marker")
+		run(step[0] + "; sleep 0.05; echo " + strings.Repeat("x", i+1) + " >marker")
 		got := map[string]bool{}
 		for !got["marker"] {
 			select {

@@ -10,7 +10,8 @@ import (
 // CheckFree fails if the address that a command should listen on is taken.
 func CheckFree(ctx context.Context, target *proxy.Target) error {
 	if target.Listening(ctx) {
-		return fmt.Errorf("something already listens on %s, where the command should; stop it, choose another port with --to, or leave the command out", target.Address())
+		return fmt.Errorf("something already listens on %s, where the command should; "+
+			"stop it, choose another port with --to, or leave the command out", target.Address())
 	}
 	return nil
 }
@@ -19,11 +20,11 @@ func CheckFree(ctx context.Context, target *proxy.Target) error {
 // crash, and does not reload it.
 func Serve(ctx context.Context, options Options, env []string) (s *Supervisor, stop func(), err error) {
 	s = New(options)
-	s.eager = true
-	if err = s.Build(ctx); err == nil {
-		err = s.Start(ctx, env)
+	s.expectsCrashes = true
+	if err := s.Build(ctx); err != nil {
+		return nil, nil, err
 	}
-	if err != nil {
+	if err := s.Start(ctx, env); err != nil {
 		s.Stop()
 		return nil, nil, err
 	}

@@ -1,5 +1,9 @@
 // Package reload runs the user's webhook and keeps it current: it watches the
 // tree, builds beside the running process, and swaps the two between calls.
+//
+// A Watcher reports saves. A Supervisor, from New, builds and starts the command, and its
+// KeepInBackground acts on those saves and on crashes. Serve does all that for a command that is
+// never reloaded.
 package reload
 
 import (
@@ -10,7 +14,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -25,12 +28,19 @@ import (
 )
 
 const (
-	// drainLimit is the wait for calls in progress, and stopGrace that for SIGTERM to work.
-	drainLimit, stopGrace = 5 * time.Second, 2 * time.Second
+	// stopGrace is the wait for SIGTERM to end the webhook, and buildGrace that for a build.
+	stopGrace  = 2 * time.Second
+	buildGrace = 50 * time.Millisecond
 	// workLimit bounds a build, and a start, which may include one.
 	workLimit = 30 * time.Minute
-	// A start that takes slowStart is remarked on.
-	slowStart = 3 * time.Second
+	// remarkAfter is when whdev says that the command has yet to listen.
+	remarkAfter = 10 * time.Second
+
+	// traceLines is how much of a dead process's output is searched for a trace.
+	traceLines = 100
+	// These limit a quoted line of output.
+	maxCompilerError = 160
+	maxCause         = 300
 )
 
 // Reporter shows what the supervisor does.
@@ -64,33 +74,41 @@ type Options struct {
 // that order, and the other methods at any time.
 type Supervisor struct {
 	Options
-	env      []string
-	output   recent
-	stale    atomic.Pointer[string]
-	state    atomic.Pointer[string]
-	stopping atomic.Int64 // when a process was last told to stop, in Unix nanoseconds
+	output    recentOutput
+	stale     atomic.Pointer[string]
+	state     atomic.Pointer[string]
+	stoppedAt atomic.Int64 // when a process was last told to stop, in Unix nanoseconds
 
+	// The other fields belong to one goroutine at a time.
+	env     []string
 	current recipe
-	slot    int // of the binary that current runs
-	tree    *process.Tree
+	slot    int           // 0 or 1: which of two binaries current runs
+	tree    *process.Tree // nil while no process runs
 	started time.Time
-	advised bool
-	// overtaken means that a save came while the process started, and calls are still held.
-	overtaken bool
-	eager     bool // crashes are expected, and no reason to back off
+	// startInterrupted means that a save came while the process started, so calls are still held.
+	startInterrupted bool
+	// expectsCrashes means that a crash is no reason to back off.
+	expectsCrashes bool
+	// advisedOnSpeed means that the user has been told how to reload faster.
+	advisedOnSpeed bool
 }
 
 // New starts nothing, and holds calls until the first start.
 func New(options Options) *Supervisor {
+	if options.Log == nil {
+		options.Log = zap.NewNop()
+	}
 	s := &Supervisor{Options: options}
 	s.stale.Store(new(""))
-	s.state.Store(new("starting"))
+	s.setState("starting")
 	s.Proxy.Gate.Hold("is still starting")
 	return s
 }
 
 // State says in a few words how the process is.
 func (s *Supervisor) State() string { return *s.state.Load() }
+
+func (s *Supervisor) setState(state string) { s.state.Store(&state) }
 
 // Stale says why the running code is not the saved code, or "" if it is.
 func (s *Supervisor) Stale() string { return *s.stale.Load() }
@@ -99,74 +117,111 @@ func (s *Supervisor) Stale() string { return *s.stale.Load() }
 // or that whdev itself stopped the process.
 func (s *Supervisor) Consult(ex *proxy.Exchange) {
 	sent := ex.Start.Add(ex.Held)
-	broke := ex.Failure != nil && (ex.Failure.Kind == proxy.Closed || ex.Failure.Kind == proxy.Died || ex.Failure.Kind == proxy.NotHTTP)
-	if broke && s.stopping.Load() > sent.UnixNano() {
+	brokeOff := isBrokenOff(ex.Failure)
+	if brokeOff && s.stoppedAt.Load() > sent.UnixNano() {
 		ex.Failure = &proxy.Failure{Kind: proxy.Stopped, Detail: "for a reload"}
-	} else if broke || analyze.IsRecoveredPanic(ex.Response.Body) || ex.Response.Status >= 500 && ex.Altered == "" {
-		ex.Output = s.output.settled(sent)
+		return
+	}
+	isOwnServerError := ex.Response.Status >= 500 && ex.Altered == ""
+	if brokeOff || isOwnServerError || analyze.IsRecoveredPanic(ex.Response.Body) {
+		ex.Output = s.output.sinceOnceQuiet(sent)
 	}
 }
 
-func (s *Supervisor) launch(argv, env []string, line func(string)) (*process.Tree, error) {
-	command := exec.Command(argv[0], argv[1:]...) //nolint:noctx // the whole tree is stopped, by Stop
+// isBrokenOff reports whether the webhook got a call, and dropped it.
+func isBrokenOff(failure *proxy.Failure) bool {
+	if failure == nil {
+		return false
+	}
+	return failure.Kind == proxy.Closed || failure.Kind == proxy.Died || failure.Kind == proxy.NotHTTP
+}
+
+// launch starts a process tree. Role is "build" or "webhook".
+func (s *Supervisor) launch(role string, argv, env []string, line func(string)) (*process.Tree, error) {
+	command := exec.Command(argv[0], argv[1:]...) //nolint:noctx // the whole tree is stopped, by end
 	command.Env = append(os.Environ(), env...)
-	tree, err := process.Start(command, line)
-	if err == nil {
-		s.Tree(tree.ID(), true)
+	tree, err := process.Start(command, func(text string) {
+		line(text)
+		s.Report.Output(role, text)
+	})
+	if err != nil {
+		s.Log.Info(role+": cannot start", zap.Error(err))
+		return nil, err
 	}
-	return tree, err
+	s.Log.Info(role+": started", zap.Int("pid", tree.ID()))
+	s.Tree(tree.ID(), true)
+	return tree, nil
 }
 
-func (s *Supervisor) end(tree *process.Tree, grace time.Duration) error {
+// end stops what launch started, and returns how its command ended.
+func (s *Supervisor) end(role string, tree *process.Tree, grace time.Duration) error {
 	defer s.Tree(tree.ID(), false)
-	return tree.Stop(grace)
+	err := tree.Stop(grace)
+	s.Log.Info(role+": ended", zap.Int("pid", tree.ID()), zap.Error(err))
+	return err
 }
 
-// next is the recipe for a build that leaves the running binary alone.
-func (s *Supervisor) next() recipe {
-	return recipeFor(s.Command, s.Options.Build, filepath.Join(s.Dir, fmt.Sprint("webhook-", 1-s.slot)))
+// nextRecipe is for a build that leaves the running binary alone.
+func (s *Supervisor) nextRecipe() recipe {
+	binary := filepath.Join(s.Dir, fmt.Sprint("webhook-", 1-s.slot))
+	return recipeFor(s.Command, s.Options.Build, binary)
+}
+
+// adoptNextRecipe makes the last build the one that is started from now on.
+func (s *Supervisor) adoptNextRecipe() {
+	s.current = s.nextRecipe()
+	s.slot = 1 - s.slot
 }
 
 // Builds reports whether there is a build apart from the start.
-func (s *Supervisor) Builds() bool { return s.next().build != nil }
+func (s *Supervisor) Builds() bool { return s.nextRecipe().build != nil }
 
 // Build makes the first version.
 func (s *Supervisor) Build(ctx context.Context) error {
-	if err := s.build(ctx, s.next()); err != nil {
+	if err := s.build(ctx); err != nil {
 		return fmt.Errorf("the build failed: %w; fix it and start again", err)
 	}
 	return nil
 }
 
-func (s *Supervisor) build(ctx context.Context, r recipe) error {
-	if r.build == nil {
+// build runs the next recipe's. Its error is the compiler's first, where it can tell that.
+func (s *Supervisor) build(ctx context.Context) error {
+	command := s.nextRecipe().build
+	if command == nil {
 		return nil
 	}
-	var complaint atomic.Pointer[string]
-	tree, err := s.launch(r.build, nil, func(line string) {
-		s.Report.Output("build", line)
-		if strings.Contains(line, ":") && !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "go: downloading") {
-			complaint.CompareAndSwap(nil, &line)
+	var firstError atomic.Pointer[string]
+	tree, err := s.launch("build", command, nil, func(line string) {
+		if isCompilerError(line) {
+			firstError.CompareAndSwap(nil, &line)
 		}
 	})
 	if err != nil {
 		return err
 	}
+
 	select {
 	case <-tree.Exited():
 	case <-ctx.Done():
 	case <-time.After(workLimit):
 	}
-	if err = s.end(tree, 50*time.Millisecond); err != nil && complaint.Load() != nil {
-		return errors.New(words.Cut(*complaint.Load(), 160))
+	err = s.end("build", tree, buildGrace)
+	if line := firstError.Load(); err != nil && line != nil {
+		return errors.New(words.Cut(*line, maxCompilerError))
 	}
 	return err
+}
+
+// isCompilerError takes a line with a colon, as in FILE:LINE, other than Go's headings and progress.
+func isCompilerError(line string) bool {
+	return strings.Contains(line, ":") && !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "go: downloading")
 }
 
 // Start runs the first version with env added to whdev's own environment, and
 // returns when it listens.
 func (s *Supervisor) Start(ctx context.Context, env []string) error {
-	s.env, s.current, s.slot = env, s.next(), 1-s.slot
+	s.env = env
+	s.adoptNextRecipe()
 	if _, err := s.start(ctx, nil); err != nil {
 		return fmt.Errorf("the webhook %w", err)
 	}
@@ -177,63 +232,79 @@ func (s *Supervisor) Start(ctx context.Context, env []string) error {
 // Its error completes "the webhook ...".
 func (s *Supervisor) start(ctx context.Context, saves <-chan []string) (saved []string, err error) {
 	s.started = time.Now()
-	s.tree, err = s.launch(s.current.run, s.env, func(line string) {
-		s.output.add(line)
-		s.Report.Output("webhook", line)
-	})
+	s.tree, err = s.launch("webhook", s.current.run, s.env, s.output.add)
 	if err != nil {
 		return nil, fmt.Errorf("cannot run: %w", err)
 	}
-	return s.await(ctx, saves)
+	return s.awaitListening(ctx, saves)
 }
 
-// await is the part of start after the launch. It releases the held calls.
-func (s *Supervisor) await(ctx context.Context, saves <-chan []string) (saved []string, err error) {
-	s.overtaken = false
-	address, remark := s.Proxy.Target.Address(), time.After(10*time.Second)
+// awaitListening is the part of start after the launch. It releases the held calls.
+func (s *Supervisor) awaitListening(ctx context.Context, saves <-chan []string) (saved []string, err error) {
+	s.startInterrupted = false
+	address := s.Proxy.Target.Address()
+	remark := time.After(remarkAfter)
 	for !s.Proxy.Check(ctx) {
 		waited := time.Since(s.started)
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-s.tree.Exited():
-			return nil, fmt.Errorf("ended before it listened on %s: %s", address, s.collect())
+			return nil, fmt.Errorf("ended before it listened on %s: %s", address, s.collectExit())
 		case saved = <-saves:
-			s.overtaken = true
+			s.startInterrupted = true
 			return saved, nil
 		case <-remark:
-			s.Report.Say("waiting for the command to listen on %s; if it uses another port, name that with --to", address)
-		case <-time.After(min(2*time.Millisecond+waited/100, 25*time.Millisecond)):
+			s.Report.Say("waiting for the command to listen on %s; "+
+				"if it uses another port, name that with --to", address)
+		case <-time.After(listenPollAfter(waited)):
 		}
 		if waited > workLimit {
 			return nil, fmt.Errorf("did not listen on %s within %s", address, workLimit)
 		}
 	}
+
+	s.Log.Info("webhook: listens", zap.Duration("after", time.Since(s.started)))
 	if s.Stale() == "" {
-		s.state.Store(new("running"))
+		s.setState("running")
 	}
 	s.Proxy.Gate.Release()
 	return nil, nil
 }
 
-// collect clears up after a process that has ended, and says how it did.
-func (s *Supervisor) collect() string {
-	how := cmp.Or(s.end(s.tree, 0), errors.New("exit status 0")).Error()
+// listenPollAfter is the pause between two looks at the port. It adds about a hundredth to a start.
+func listenPollAfter(waited time.Duration) time.Duration {
+	const least, most = 2 * time.Millisecond, 25 * time.Millisecond
+	return min(least+waited/100, most)
+}
+
+// collectExit clears up after a process that has ended by itself, and says how it did.
+func (s *Supervisor) collectExit() string {
+	exit := s.end("webhook", s.tree, 0)
 	s.tree = nil
+	how := cmp.Or(exit, errors.New("exit status 0")).Error()
+
 	lines := s.output.since(s.started)
-	if at := slices.IndexFunc(lines, func(line string) bool {
-		return strings.Contains(line, "tls.crt") && strings.Contains(line, "no such file")
-	}); at >= 0 {
-		s.Report.Finding(findings.New(findings.Error, findings.LocalNoCert, "the webhook looks for its certificate where whdev has not written it").
-			Because("%s", words.Cut(lines[at], 300)).Try("pass that directory as --cert-dir, or have the webhook read $WHDEV_CERT_DIR"))
-	}
-	if trace, ok := analyze.ParseTrace(lines[max(0, len(lines)-100):]); ok {
+	s.reportMissingCertificate(lines)
+	if trace, ok := analyze.ParseTrace(lines[max(0, len(lines)-traceLines):]); ok {
 		how += ", after " + trace.String()
 	}
 	if s.Ended != nil {
 		s.Ended(how, lines)
 	}
 	return how
+}
+
+func (s *Supervisor) reportMissingCertificate(output []string) {
+	for _, line := range output {
+		if strings.Contains(line, "tls.crt") && strings.Contains(line, "no such file") {
+			const message = "the webhook looks for its certificate where whdev has not written it"
+			s.Report.Finding(findings.New(findings.Error, findings.LocalNoCert, message).
+				Because("%s", words.Cut(line, maxCause)).
+				Try("pass that directory as --cert-dir, or have the webhook read $WHDEV_CERT_DIR"))
+			return
+		}
+	}
 }
 
 // Stop ends the process.
@@ -244,129 +315,10 @@ func (s *Supervisor) Stop() {
 	s.Proxy.Target.Forget()
 	select {
 	case <-s.tree.Exited():
-		s.collect()
+		s.collectExit()
 	default:
-		s.stopping.Store(time.Now().UnixNano())
-		_ = s.end(s.tree, stopGrace) // it was asked to end
+		s.stoppedAt.Store(time.Now().UnixNano())
+		_ = s.end("webhook", s.tree, stopGrace) // it was asked to end
 		s.tree = nil
 	}
-}
-
-func (s *Supervisor) keep(ctx context.Context, watcher *Watcher) {
-	saves := watcher.Changes
-	var retry <-chan time.Time
-	backOff := time.Duration(0)
-	for ctx.Err() == nil {
-		var exited <-chan struct{}
-		if s.tree != nil {
-			exited = s.tree.Exited()
-		}
-		var saved []string
-		var failure error
-		select {
-		case <-ctx.Done():
-		case problem := <-watcher.Problems:
-			s.Report.Warn("%v", problem)
-		case saved = <-saves:
-			backOff = 0
-		case <-exited:
-			if s.eager || time.Since(s.started) > 10*time.Second {
-				backOff = 0
-			}
-			s.Proxy.Gate.Hold("is being restarted after a crash")
-			how := s.collect()
-			backOff = min(max(2*backOff, 50*time.Millisecond), 5*time.Second)
-			s.state.Store(new("crashed: " + how))
-			s.Report.Warn("the webhook ended (%s); restarting it in %s", how, backOff)
-			retry = time.After(backOff)
-		case <-retry:
-			s.Proxy.Gate.Hold("is being restarted after a crash")
-			saved, failure = s.start(ctx, saves)
-		}
-		for saved != nil && ctx.Err() == nil {
-			saved, failure = s.reload(ctx, saved, saves)
-		}
-		if s.tree != nil {
-			retry = nil
-		}
-		if failure != nil && ctx.Err() == nil {
-			s.Stop()
-			backOff = min(max(2*backOff, time.Second), 30*time.Second)
-			s.state.Store(new(failure.Error()))
-			s.Proxy.Gate.Refuse(failure.Error())
-			s.Report.Warn("the webhook %v; trying again at the next save, or in %s", failure, backOff)
-			retry = time.After(backOff)
-		}
-	}
-}
-
-// reload builds and swaps. If a newer save overtakes it, it returns that.
-func (s *Supervisor) reload(ctx context.Context, saved []string, saves <-chan []string) (newer []string, err error) {
-	begun, next := time.Now(), s.next()
-	s.Report.Say("%s changed; reloading", describe(saved))
-	s.state.Store(new("building"))
-	building, cancel := context.WithCancel(ctx)
-	defer cancel()
-	built := make(chan error, 1)
-	go func() { built <- s.build(building, next) }()
-	select {
-	case newer = <-saves:
-		cancel()
-		<-built
-		return newer, nil
-	case err = <-built:
-	}
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	if err != nil {
-		s.stale.Store(new(err.Error()))
-		s.state.Store(new("build failed: " + err.Error()))
-		s.Report.Warn("the build failed; the old code goes on serving, and its answers say so")
-		if s.overtaken {
-			return s.await(ctx, saves)
-		}
-		return nil, nil
-	}
-	buildTook := time.Since(begun)
-	s.Proxy.Gate.Hold("is still starting after a reload: it takes longer to start than a call may wait")
-	draining, stopDraining := context.WithTimeout(ctx, drainLimit)
-	defer stopDraining()
-	s.Proxy.Gate.Drain(draining)
-	s.Stop()
-	s.current, s.slot = next, 1-s.slot
-	s.stale.Store(new(""))
-	if newer, err = s.start(ctx, saves); newer != nil || err != nil {
-		return newer, err
-	}
-	s.reportReload(time.Since(begun), buildTook, time.Since(s.started))
-	s.Reloaded()
-	return nil, nil
-}
-
-func (s *Supervisor) reportReload(total, build, start time.Duration) {
-	if s.Builds() {
-		s.Report.Say("reloaded in %s (build %s, start %s)", words.Duration(total), words.Duration(build), words.Duration(start))
-		return
-	}
-	s.Report.Say("reloaded in %s", words.Duration(total))
-	if start > slowStart && !s.advised {
-		s.advised = true
-		faster := "whdev up --build 'BUILD COMMAND' -- PROGRAM"
-		if _, err := os.Stat(filepath.Join("cmd", "main.go")); err == nil {
-			faster = "whdev up -- go run ./cmd"
-		}
-		s.Report.Say("calls were held for all of that; to build while the old code serves, use: %s", faster)
-	}
-}
-
-func describe(paths []string) string {
-	first := paths[0]
-	if here, err := os.Getwd(); err == nil {
-		first = strings.TrimPrefix(first, here+string(filepath.Separator))
-	}
-	if len(paths) > 1 {
-		return first + " and " + words.Count(len(paths)-1, "other file")
-	}
-	return first
 }

@@ -1,0 +1,203 @@
+package reload
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/whdev/whdev/internal/base/words"
+)
+
+const (
+	// drainLimit is the wait for calls in progress before a swap.
+	drainLimit = 5 * time.Second
+	// slowStart is a start that earns advice on how to reload faster.
+	slowStart = 3 * time.Second
+
+	// The pause before a restart doubles within these limits: after a crash, and after a failed start.
+	minCrashPause   = 50 * time.Millisecond
+	maxCrashPause   = 5 * time.Second
+	minFailurePause = time.Second
+	maxFailurePause = 30 * time.Second
+	// A process that ran for healthyAfter begins the doubling anew.
+	healthyAfter = 10 * time.Second
+
+	// maxLoggedPaths keeps a switch of branches from filling the log.
+	maxLoggedPaths = 20
+
+	restartingAfterCrash = "is being restarted after a crash"
+)
+
+// restartTimer spaces out the restarts of a process that keeps failing.
+type restartTimer struct {
+	pause time.Duration
+	// due is nil unless a restart is planned.
+	due <-chan time.Time
+}
+
+func (t *restartTimer) plan(least, most time.Duration) {
+	t.pause = min(max(2*t.pause, least), most)
+	t.due = time.After(t.pause)
+}
+
+// keep reloads on each save and restarts after each crash, until ctx ends.
+func (s *Supervisor) keep(ctx context.Context, watcher *Watcher) {
+	var restart restartTimer
+	for ctx.Err() == nil {
+		var saved []string
+		var failure error
+		select {
+		case <-ctx.Done():
+		case problem := <-watcher.Problems:
+			s.Report.Warn("%v", problem)
+		case saved = <-watcher.Changes:
+			restart.pause = 0
+		case <-s.exited():
+			s.onCrash(&restart)
+		case <-restart.due:
+			s.Proxy.Gate.Hold(restartingAfterCrash)
+			saved, failure = s.start(ctx, watcher.Changes)
+		}
+
+		for saved != nil && ctx.Err() == nil {
+			saved, failure = s.reload(ctx, saved, watcher.Changes)
+		}
+		if s.tree != nil {
+			restart.due = nil
+		}
+		if failure != nil && ctx.Err() == nil {
+			s.onFailedStart(failure, &restart)
+		}
+	}
+}
+
+// exited is closed when the process has ended. Without a process it blocks.
+func (s *Supervisor) exited() <-chan struct{} {
+	if s.tree == nil {
+		return nil
+	}
+	return s.tree.Exited()
+}
+
+// onCrash holds calls, since the next process will most likely serve them.
+func (s *Supervisor) onCrash(restart *restartTimer) {
+	if s.expectsCrashes || time.Since(s.started) > healthyAfter {
+		restart.pause = 0
+	}
+	s.Proxy.Gate.Hold(restartingAfterCrash)
+	how := s.collectExit()
+	restart.plan(minCrashPause, maxCrashPause)
+	s.setState("crashed: " + how)
+	s.Report.Warn("the webhook ended (%s); restarting it in %s", how, restart.pause)
+}
+
+// onFailedStart refuses calls, since only a save is likely to help.
+func (s *Supervisor) onFailedStart(failure error, restart *restartTimer) {
+	s.Stop()
+	restart.plan(minFailurePause, maxFailurePause)
+	s.setState(failure.Error())
+	s.Proxy.Gate.Refuse(failure.Error())
+	s.Report.Warn("the webhook %v; trying again at the next save, or in %s", failure, restart.pause)
+}
+
+// reload builds and swaps. If a newer save overtakes it, it returns that.
+func (s *Supervisor) reload(ctx context.Context, saved []string, saves <-chan []string) (newer []string, err error) {
+	begun := time.Now()
+	s.Log.Info("reload", zap.Int("files", len(saved)), zap.Strings("changed", saved[:min(len(saved), maxLoggedPaths)]))
+	s.Report.Say("%s changed; reloading", describe(saved))
+	s.setState("building")
+
+	newer, err = s.buildUnlessSaved(ctx, saves)
+	switch {
+	case newer != nil:
+		return newer, nil
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case err != nil:
+		return s.keepOldCode(ctx, err, saves)
+	}
+	buildTook := time.Since(begun)
+
+	newer, err = s.swap(ctx, saves)
+	if newer != nil || err != nil {
+		return newer, err
+	}
+	s.reportReload(time.Since(begun), buildTook, time.Since(s.started))
+	s.Reloaded()
+	return nil, nil
+}
+
+// buildUnlessSaved gives the build up when a newer save comes, and returns that.
+func (s *Supervisor) buildUnlessSaved(ctx context.Context, saves <-chan []string) (newer []string, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	built := make(chan error, 1)
+	go func() { built <- s.build(ctx) }()
+	select {
+	case newer = <-saves:
+		cancel()
+		<-built
+		return newer, nil
+	case err = <-built:
+		return nil, err
+	}
+}
+
+// keepOldCode follows a failed build. If the old code was still starting, calls wait for that.
+func (s *Supervisor) keepOldCode(ctx context.Context, buildErr error, saves <-chan []string) ([]string, error) {
+	s.stale.Store(new(buildErr.Error()))
+	s.setState("build failed: " + buildErr.Error())
+	s.Report.Warn("the build failed; the old code goes on serving, and its answers say so")
+	if s.startInterrupted {
+		return s.awaitListening(ctx, saves)
+	}
+	return nil, nil
+}
+
+// swap holds new calls, lets the running ones finish, and replaces the process with the new build.
+func (s *Supervisor) swap(ctx context.Context, saves <-chan []string) (newer []string, err error) {
+	s.Proxy.Gate.Hold("is still starting after a reload: it takes longer to start than a call may wait")
+	draining, cancel := context.WithTimeout(ctx, drainLimit)
+	defer cancel()
+	s.Proxy.Gate.Drain(draining)
+	s.Stop()
+
+	s.adoptNextRecipe()
+	s.stale.Store(new(""))
+	return s.start(ctx, saves)
+}
+
+func (s *Supervisor) reportReload(total, build, start time.Duration) {
+	if s.Builds() {
+		s.Report.Say("reloaded in %s (build %s, start %s)",
+			words.Duration(total), words.Duration(build), words.Duration(start))
+		return
+	}
+	s.Report.Say("reloaded in %s", words.Duration(total))
+	if start <= slowStart || s.advisedOnSpeed {
+		return
+	}
+
+	s.advisedOnSpeed = true
+	faster := "whdev up --build 'BUILD COMMAND' -- PROGRAM"
+	if _, err := os.Stat(filepath.Join("cmd", "main.go")); err == nil {
+		faster = "whdev up -- go run ./cmd"
+	}
+	s.Report.Say("calls were held for all of that; to build while the old code serves, use: %s", faster)
+}
+
+// describe names the first of some files, and counts the others.
+func describe(paths []string) string {
+	first := paths[0]
+	if workDir, err := os.Getwd(); err == nil {
+		first = strings.TrimPrefix(first, workDir+string(filepath.Separator))
+	}
+	if len(paths) > 1 {
+		return first + " and " + words.Count(len(paths)-1, "other file")
+	}
+	return first
+}

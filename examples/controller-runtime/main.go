@@ -42,8 +42,10 @@ func (rules) ValidateDelete(context.Context, *Widget) (admission.Warnings, error
 func main() {
 	ctrl.SetLogger(zap.New())
 	scheme := runtime.NewScheme()
-	scheme.AddKnownTypeWithName(schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Widget"}, &OldWidget{})
-	scheme.AddKnownTypeWithName(schema.GroupVersionKind{Group: "example.com", Version: "v2", Kind: "Widget"}, &Widget{})
+	v1 := schema.GroupVersion{Group: "example.com", Version: "v1"}
+	v2 := schema.GroupVersion{Group: "example.com", Version: "v2"}
+	scheme.AddKnownTypeWithName(v1.WithKind("Widget"), &OldWidget{})
+	scheme.AddKnownTypeWithName(v2.WithKind("Widget"), &Widget{})
 
 	port, _ := strconv.Atoi(os.Getenv("WHDEV_PORT")) // without it, and without a directory, the defaults apply
 	manager, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{
@@ -55,7 +57,8 @@ func main() {
 		log.Fatal(err)
 	}
 	// This also serves /convert, since the two types convert to each other.
-	if err := ctrl.NewWebhookManagedBy(manager, &Widget{}).WithDefaulter(rules{}).WithValidator(rules{}).Complete(); err != nil {
+	webhooks := ctrl.NewWebhookManagedBy(manager, &Widget{}).WithDefaulter(rules{}).WithValidator(rules{})
+	if err := webhooks.Complete(); err != nil {
 		log.Fatal(err)
 	}
 	if err := manager.Start(ctrl.SetupSignalHandler()); err != nil {

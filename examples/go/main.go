@@ -74,6 +74,10 @@ func main() {
 	routes := http.NewServeMux()
 	routes.Handle("POST /mutate", handle(mutate))
 	routes.Handle("POST /validate", handle(validate))
-	server := &http.Server{Addr: ":" + cmp.Or(os.Getenv("WHDEV_PORT"), "9443"), Handler: routes, ReadHeaderTimeout: 10 * time.Second}
-	log.Fatal(server.ListenAndServeTLS(cmp.Or(os.Getenv("WHDEV_TLS_CERT"), "tls.crt"), cmp.Or(os.Getenv("WHDEV_TLS_KEY"), "tls.key")))
+
+	port := cmp.Or(os.Getenv("WHDEV_PORT"), "9443")
+	certFile := cmp.Or(os.Getenv("WHDEV_TLS_CERT"), "tls.crt")
+	keyFile := cmp.Or(os.Getenv("WHDEV_TLS_KEY"), "tls.key")
+	server := &http.Server{Addr: ":" + port, Handler: routes, ReadHeaderTimeout: 10 * time.Second}
+	log.Fatal(server.ListenAndServeTLS(certFile, keyFile))
 }

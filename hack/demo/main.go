@@ -27,74 +27,139 @@ func main() {
 	}
 }
 
+const (
+	// demoLimit leaves time to download a control plane.
+	demoLimit = 15 * time.Minute
+	// readingPause lets whdev print a call, and the viewer read it.
+	readingPause = 1200 * time.Millisecond
+)
+
 func demo(whdev string) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, demoLimit)
+	defer cancel()
 	dir, err := os.MkdirTemp("", "whdev-demo-")
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	project := filepath.Join(dir, "project")
-	program, pathErr := filepath.Abs(whdev)
-	port, portErr := freePort(ctx)
-	up := exec.CommandContext(ctx, program, "up", "--sandbox", "--to", port, "--cert-dir", filepath.Join(dir, "certs"))
-	up.Dir, up.Env, up.Stdout = project, append(os.Environ(), "WHDEV_STATE_DIR="+filepath.Join(dir, "state")), os.Stdout
-	up.Cancel = func() error { return up.Process.Signal(os.Interrupt) }
-	progress, pipeErr := up.StderrPipe()
-	if err = errors.Join(err, pathErr, portErr, pipeErr, os.CopyFS(project, os.DirFS("examples/go"))); err == nil {
-		say("whdev up --sandbox    (in a copy of examples/go)")
-		err = up.Start()
-	}
 	if err != nil {
-		cancel()
 		return err
 	}
-	lines := bufio.NewScanner(progress)
-	// await shows whdev's progress up to a line with the text.
-	await := func(text string) error {
-		for lines.Scan() {
-			if fmt.Println(lines.Text()); strings.Contains(lines.Text(), text) {
-				return nil
-			}
-		}
-		return errors.New("whdev ended early")
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+
+	up, err := prepareUp(ctx, whdev, dir)
+	if err != nil {
+		return err
 	}
-	err = play(ctx, dir, await)
+	stderr, err := up.StderrPipe()
+	if err != nil {
+		return err
+	}
+	say("whdev up --sandbox    (in a copy of examples/go)")
+	if err := up.Start(); err != nil {
+		return err
+	}
+
+	lines := progress{bufio.NewScanner(stderr)}
+	err = play(ctx, dir, lines)
 	say("Ctrl-C")
 	cancel()
-	_, _ = await("\x00"), up.Wait() // it was told to end
+	lines.showRest()
+	_ = up.Wait() // it was told to end
 	return err
 }
 
-func play(ctx context.Context, dir string, await func(string) error) error {
-	if err := await("--dry-run"); err != nil {
+// prepareUp copies the example into dir, and returns a whdev for it that ctx interrupts.
+func prepareUp(ctx context.Context, whdev, dir string) (*exec.Cmd, error) {
+	project := filepath.Join(dir, "project")
+	if err := os.CopyFS(project, os.DirFS("examples/go")); err != nil {
+		return nil, err
+	}
+	program, err := filepath.Abs(whdev)
+	if err != nil {
+		return nil, err
+	}
+	port, err := freePort(ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	up := exec.CommandContext(ctx, program, "up", "--sandbox", "--to", port, "--cert-dir", filepath.Join(dir, "certs"))
+	up.Dir = project
+	up.Env = append(os.Environ(), "WHDEV_STATE_DIR="+filepath.Join(dir, "state"))
+	up.Stdout = os.Stdout
+	up.Cancel = func() error { return up.Process.Signal(os.Interrupt) }
+	return up, nil
+}
+
+// progress is whdev's stderr.
+type progress struct{ lines *bufio.Scanner }
+
+// showUntil prints up to a line with the text.
+func (p progress) showUntil(text string) error {
+	for p.lines.Scan() {
+		fmt.Println(p.lines.Text())
+		if strings.Contains(p.lines.Text(), text) {
+			return nil
+		}
+	}
+	return errors.New("whdev ended early")
+}
+
+func (p progress) showRest() {
+	for p.lines.Scan() {
+		fmt.Println(p.lines.Text())
+	}
+}
+
+func play(ctx context.Context, dir string, lines progress) error {
+	if err := lines.showUntil("--dry-run"); err != nil { // the banner's last line
 		return err
 	}
 	kubeconfigs, _ := filepath.Glob(filepath.Join(dir, "state", "runs", "*", "kubeconfig")) // the pattern is valid
-	client, err := kube.Connect(kube.Selection{Kubeconfig: strings.Join(kubeconfigs, "")})
+	if len(kubeconfigs) != 1 {
+		return errors.New("the sandbox has written no kubeconfig")
+	}
+	client, err := kube.Connect(kube.Selection{Kubeconfig: kubeconfigs[0]})
 	if err != nil {
 		return err
 	}
-	create := func(title, name, securityContext string) {
-		say(title)
-		pod := fmt.Sprintf(`{"metadata":{"name":%q},"spec":{"securityContext":%s,"containers":[{"name":"app","image":"busybox"}]}}`, name, securityContext)
-		err := client.Request(http.MethodPost, "/api/v1/namespaces/default/pods").Body([]byte(pod)).Do(ctx).Error()
-		if time.Sleep(1200 * time.Millisecond); err != nil {
-			fmt.Println("\nkubectl would say:", err)
-		}
-	}
-	create("A mutation: creating a pod without a team label", "web", "{}")
-	create("A denial: creating a pod that runs as root", "root", `{"runAsUser":0}`)
+
+	say("A mutation: creating a pod without a team label")
+	createPod(ctx, client, "web", "{}")
+	say("A denial: creating a pod that runs as root")
+	createPod(ctx, client, "root", `{"runAsUser":0}`)
+
 	say("A failure: saving main.go without its nil check")
-	file := filepath.Join(dir, "project", "main.go")
-	source, err := os.ReadFile(file)
-	if err = errors.Join(err, os.WriteFile(file, bytes.Replace(source, []byte("user != nil && "), nil, 1), 0o600)); err != nil {
+	if err := removeNilCheck(filepath.Join(dir, "project", "main.go")); err != nil {
 		return err
 	}
-	if err := await("still denied"); err != nil {
+	if err := lines.showUntil("still denied"); err != nil {
 		return err
 	}
-	create("Creating a pod without runAsUser", "plain", "{}")
+	say("Creating a pod without runAsUser")
+	createPod(ctx, client, "plain", "{}")
 	return nil
+}
+
+func createPod(ctx context.Context, client *kube.Client, name, securityContext string) {
+	const form = `{"metadata":{"name":%q},
+		"spec":{"securityContext":%s,"containers":[{"name":"app","image":"busybox"}]}}`
+	pod := fmt.Appendf(nil, form, name, securityContext)
+	err := client.Request(http.MethodPost, "/api/v1/namespaces/default/pods").Body(pod).Do(ctx).Error()
+	select {
+	case <-ctx.Done():
+	case <-time.After(readingPause):
+	}
+	if err != nil {
+		fmt.Println("\nkubectl would say:", err)
+	}
+}
+
+func removeNilCheck(file string) error {
+	source, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(file, bytes.Replace(source, []byte("user != nil && "), nil, 1), 0o600)
 }
 
 func say(title string) { fmt.Printf("\n== %s\n", title) }

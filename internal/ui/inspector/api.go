@@ -2,17 +2,14 @@ package inspector
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
-	"strings"
 
 	"github.com/gorilla/mux"
 
-	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/calls/intervene"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/calls/redact"
@@ -22,20 +19,23 @@ import (
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
+const streamBufferSize = 64 << 10
+
 func (s *Server) routes(api *mux.Router) {
 	const call = "/runs/{run}/calls/{id:[0-9]+}"
-	api.HandleFunc("/state", answer(s.state)).Methods(http.MethodGet)
+	api.HandleFunc("/state", asJSON(s.state)).Methods(http.MethodGet)
 	api.HandleFunc("/runs/{run}/calls", s.stream).Methods(http.MethodGet)
-	api.HandleFunc(call, answer(s.detail)).Methods(http.MethodGet)
-	api.HandleFunc(call+"/export/{format}", answer(s.export)).Methods(http.MethodGet)
-	api.HandleFunc(call+"/replay", answer(s.replay)).Methods(http.MethodPost)
+	api.HandleFunc(call, asJSON(s.detail)).Methods(http.MethodGet)
+	api.HandleFunc(call+"/export/{format}", asJSON(s.export)).Methods(http.MethodGet)
+	api.HandleFunc(call+"/replay", asJSON(s.replay)).Methods(http.MethodPost)
 	if s.options.Live != nil {
-		api.HandleFunc("/rule", answer(s.setRule)).Methods(http.MethodPost)
-		api.HandleFunc("/held/{id:[0-9]+}", answer(s.release)).Methods(http.MethodPost)
+		api.HandleFunc("/rule", asJSON(s.setRule)).Methods(http.MethodPost)
+		api.HandleFunc("/held/{id:[0-9]+}", asJSON(s.release)).Methods(http.MethodPost)
 	}
 }
 
-func answer[T any](handle func(*http.Request) (T, error)) http.HandlerFunc {
+// asJSON answers with a handler's result, or with its error as the text of a 400.
+func asJSON[T any](handle func(*http.Request) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		r.Body = http.MaxBytesReader(w, r.Body, wire.MaxBody)
 		result, err := handle(r)
@@ -48,59 +48,38 @@ func answer[T any](handle func(*http.Request) (T, error)) http.HandlerFunc {
 	}
 }
 
-func body[T any](r *http.Request) (sent T, err error) {
+func decodeBody[T any](r *http.Request) (sent T, err error) {
 	if err := json.NewDecoder(r.Body).Decode(&sent); err != nil {
 		return sent, fmt.Errorf("reading what the page sent: %w", err)
 	}
 	return sent, nil
 }
 
-type ruleView struct {
-	Fault string `json:"fault"`
-	Hold  bool   `json:"hold"`
-	Match string `json:"match"`
-}
-
-type heldView struct {
-	ID       int    `json:"id"`
-	Deadline int64  `json:"deadline"`
-	Detail   detail `json:"detail"`
-}
-
-type runView struct {
-	records.Run
-	Alive bool `json:"alive"`
-}
-
-type stateView struct {
-	Run    string     `json:"run"`
-	Runs   []runView  `json:"runs"`
-	Status *Status    `json:"status,omitempty"`
-	Rule   ruleView   `json:"rule"`
-	Held   []heldView `json:"held"`
-}
-
 func (s *Server) state(*http.Request) (stateView, error) {
 	view := stateView{Run: s.options.Run, Runs: []runView{}, Held: []heldView{}}
 	runs, err := records.Runs(s.options.Dir)
+	if err != nil {
+		return view, err
+	}
 	for _, run := range runs {
-		view.Runs = append(view.Runs, runView{run, s.options.Dir.Liveness(run.ID) == state.Alive})
+		alive := s.options.Dir.Liveness(run.ID) == state.Alive
+		view.Runs = append(view.Runs, runView{Run: run, Alive: alive})
 	}
-	if live := s.options.Live; live != nil {
-		rule := live.Controls.Rule()
-		view.Status, view.Rule = new(live.Status()), ruleView{rule.Fault.String(), rule.Hold, rule.Match}
-		view.Status.Build = live.Redactor.Text(view.Status.Build)
-		for _, held := range live.Controls.Waiting() {
-			view.Held = append(view.Held, heldView{held.ID, held.Deadline.UnixMilli(), detailOf(held.Call)})
-		}
+	live := s.options.Live
+	if live == nil {
+		return view, nil
 	}
-	return view, err
-}
 
-// row is a call in the list.
-type row struct {
-	*records.Summary
-	Object string `json:"object"`
+	status := live.Status()
+	status.Build = live.Redactor.Text(status.Build)
+	view.Status = &status
+	rule := live.Controls.Rule()
+	view.Rule = ruleView{Fault: rule.Fault.String(), Hold: rule.Hold, Match: rule.Match}
+	for _, held := range live.Controls.Waiting() {
+		deadline := held.Deadline.UnixMilli()
+		view.Held = append(view.Held, heldView{ID: held.ID, Deadline: deadline, Detail: detailOf(held.Call)})
+	}
+	return view, nil
 }
 
 // stream sends a run's calls and their updates, one a line, until the run ends.
@@ -110,67 +89,53 @@ func (s *Server) stream(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "no such run is recorded", http.StatusNotFound)
 		return
 	}
+
 	w.Header().Set("Content-Type", "application/x-ndjson")
-	out := bufio.NewWriterSize(w, 64<<10)
-	err := records.NewReader(s.options.Dir, run).Follow(r.Context(),
-		func(e records.Entry) error {
-			e.Body, e.Output = "", nil
-			_, err := out.Write(records.Line(row{e.Summary, e.Object()}))
-			return err
-		},
-		func(u *records.Update) { _, _ = out.Write(records.Line(u)) }, // the flush reports it
-		func() error { return errors.Join(out.Flush(), http.NewResponseController(w).Flush()) })
-	if err != nil {
-		_, _ = w.Write(records.Line(map[string]string{"event": "error", "message": err.Error()})) // the page may have gone
+	out := bufio.NewWriterSize(w, streamBufferSize)
+	sendCall := func(entry records.Entry) error {
+		// The list shows neither of these.
+		entry.Body = ""
+		entry.Output = nil
+		_, err := out.Write(records.Line(rowOf(entry.Summary)))
+		return err
+	}
+	sendUpdate := func(update *records.Update) { _, _ = out.Write(records.Line(update)) } // flush reports it
+	flush := func() error { return errors.Join(out.Flush(), http.NewResponseController(w).Flush()) }
+
+	if err := records.NewReader(s.options.Dir, run).Follow(r.Context(), sendCall, sendUpdate, flush); err != nil {
+		failure := map[string]string{"event": "error", "message": err.Error()}
+		_, _ = w.Write(records.Line(failure)) // the page may have gone
 	}
 }
 
-// detail is a call with its large parts as text.
-type detail struct {
-	row
-	Diff     []jsondoc.Line `json:"diff"`
-	Request  string         `json:"request"`
-	Response string         `json:"response"`
-	Patch    string         `json:"patch"`
-}
-
-func detailOf(call *records.Call) detail {
-	d := detail{row: row{&call.Summary, call.Object()}, Diff: call.Diff(), Request: jsondoc.YAML(jsondoc.Parse(call.Request)), Patch: "[]"}
-	response := call.ReadableResponse()
-	if !jsondoc.IsZero(response) {
-		d.Response = jsondoc.YAML(response)
-	}
-	if patch := jsondoc.Get[jsondoc.List](response, "patch"); patch != nil {
-		d.Patch = strings.TrimSpace(string(records.Indent(records.Line(patch))))
-	}
-	return d
-}
-
-func (s *Server) find(r *http.Request) (records.Run, *records.Call, error) {
+// findCall returns the call that the request's path names, with its run.
+func (s *Server) findCall(r *http.Request) (records.Run, *records.Call, error) {
 	return records.Resolve(s.options.Dir, mux.Vars(r)["run"], mux.Vars(r)["id"])
 }
 
-func (s *Server) detail(r *http.Request) (detail, error) {
-	_, call, err := s.find(r)
+// findCallAndTarget is findCall, with the server that a replay of it goes to.
+func (s *Server) findCallAndTarget(r *http.Request) (*records.Call, *proxy.Target, error) {
+	run, call, err := s.findCall(r)
 	if err != nil {
-		return detail{}, err
+		return nil, nil, err
+	}
+	if s.options.Target != nil {
+		return call, s.options.Target, nil
+	}
+	target, err := proxy.ParseTarget(run.To, nil)
+	return call, target, err
+}
+
+func (s *Server) detail(r *http.Request) (detailView, error) {
+	_, call, err := s.findCall(r)
+	if err != nil {
+		return detailView{}, err
 	}
 	return detailOf(call), nil
 }
 
-func (s *Server) target(run records.Run) (*proxy.Target, error) {
-	if s.options.Target != nil {
-		return s.options.Target, nil
-	}
-	return proxy.ParseTarget(run.To, nil)
-}
-
 func (s *Server) export(r *http.Request) (string, error) {
-	run, call, err := s.find(r)
-	if err != nil {
-		return "", err
-	}
-	target, err := s.target(run)
+	call, target, err := s.findCallAndTarget(r)
 	if err != nil {
 		return "", err
 	}
@@ -178,41 +143,48 @@ func (s *Server) export(r *http.Request) (string, error) {
 	return string(text), err
 }
 
-func (s *Server) replay(r *http.Request) (detail, error) {
-	run, call, findErr := s.find(r)
-	sent, bodyErr := body[struct{ Request string }](r)
-	if err := cmp.Or(findErr, bodyErr); err != nil {
-		return detail{}, err
+// replay sends a call again, or the edited request that the page has sent in its place.
+func (s *Server) replay(r *http.Request) (detailView, error) {
+	call, target, err := s.findCallAndTarget(r)
+	if err != nil {
+		return detailView{}, err
+	}
+	sent, err := decodeBody[struct{ Request string }](r)
+	if err != nil {
+		return detailView{}, err
 	}
 	item := replay.FromCall(fmt.Sprint("call ", call.ID), call)
-	target, err := s.target(run)
-	if sent.Request != "" && err == nil {
+	if sent.Request != "" {
 		item, err = item.Edited([]byte(sent.Request))
+		if err != nil {
+			return detailView{}, err
+		}
 	}
-	if err != nil {
-		return detail{}, err
-	}
+
 	player := replay.Player{Target: target, Redactor: redact.New()}
 	if live := s.options.Live; live != nil {
-		player.Redactor, player.Consult = live.Redactor, live.Consult
+		player.Redactor = live.Redactor
+		player.Consult = live.Consult
 	}
 	return detailOf(player.Play(r.Context(), item)), nil
 }
 
 func (s *Server) setRule(r *http.Request) (ruleView, error) {
-	sent, err := body[ruleView](r)
+	sent, err := decodeBody[ruleView](r)
 	if err != nil {
 		return sent, err
 	}
 	fault, err := intervene.ParseFault(sent.Fault)
-	if err == nil {
-		s.options.Live.Controls.Set(intervene.Rule{Fault: fault, Hold: sent.Hold, Match: sent.Match})
+	if err != nil {
+		return sent, err
 	}
-	return sent, err
+	s.options.Live.Controls.Set(intervene.Rule{Fault: fault, Hold: sent.Hold, Match: sent.Match})
+	return sent, nil
 }
 
+// release sends a held answer: as it is if the body is null, and otherwise as edited.
 func (s *Server) release(r *http.Request) (bool, error) {
-	edit, err := body[*intervene.Edit](r)
+	edit, err := decodeBody[*intervene.Edit](r)
 	if err != nil {
 		return false, err
 	}

@@ -1,4 +1,7 @@
 // Package inspector serves the page on which calls are browsed, replayed and held.
+//
+// Start serves the files in page/ and the JSON API in api.go, under a secret path on loopback.
+// The API reads a run's records from disk, so it serves an ended run as it does a live one.
 package inspector
 
 import (
@@ -27,8 +30,14 @@ import (
 //go:embed page
 var page embed.FS
 
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+const (
+	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+		"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+		"require-trusted-types-for 'script'; trusted-types 'none'"
+
+	readHeaderTimeout = 10 * time.Second
+	idleTimeout       = time.Minute
+)
 
 // Options say what to show.
 type Options struct {
@@ -72,12 +81,14 @@ type Server struct {
 func ParseAddress(address string) (string, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
-		host, port = "", cmp.Or(address, "0")
+		port = cmp.Or(address, "0")
 	}
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil || host != "" && !kube.IsLoopbackHost(host) {
-		return "", fmt.Errorf("--ui %q: write off, a port, or a loopback address such as 127.0.0.1:4040; the page shows cluster data, so it is served nowhere else", address)
+	host = cmp.Or(host, "127.0.0.1")
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || !kube.IsLoopbackHost(host) {
+		return "", fmt.Errorf("--ui %q: write off, a port, or a loopback address such as 127.0.0.1:4040; "+
+			"the page shows cluster data, so it is served nowhere else", address)
 	}
-	return net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port), nil
+	return net.JoinHostPort(host, port), nil
 }
 
 // Start serves the page. An empty address takes a free port.
@@ -86,20 +97,25 @@ func Start(address string, options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("serving the inspector: %w; choose another port with --ui, or pass --ui off", err)
-	}
-	s := &Server{options: options, token: strings.ToLower(rand.Text())}
-	s.URL = "http://" + listener.Addr().String() + "/" + s.token + "/"
 	assets, err := fs.Sub(page, "page")
 	if err != nil {
 		return nil, err
 	}
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("serving the inspector: %w; choose another port with --ui, or pass --ui off", err)
+	}
+
+	s := &Server{options: options, token: strings.ToLower(rand.Text())}
+	s.URL = "http://" + listener.Addr().String() + "/" + s.token + "/"
 	router := mux.NewRouter()
 	s.routes(router.PathPrefix("/api").Subrouter())
 	router.PathPrefix("/").Methods(http.MethodGet).Handler(http.FileServerFS(assets))
-	s.http = &http.Server{Handler: s.admit(http.StripPrefix("/"+s.token, router)), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	s.http = &http.Server{
+		Handler:           s.onlyOwnPage(http.StripPrefix("/"+s.token, router)),
+		ReadHeaderTimeout: readHeaderTimeout,
+		IdleTimeout:       idleTimeout,
+	}
 	go func() { _ = s.http.Serve(listener) }() // it ends with Close
 	return s, nil
 }
@@ -107,21 +123,18 @@ func Start(address string, options Options) (*Server, error) {
 // Close stops at once.
 func (s *Server) Close() { _ = s.http.Close() }
 
-// admit lets in only the page itself: no other user, no other site, and no
+// onlyOwnPage lets in only the page itself: no other user, no other site, and no
 // name that has been rebound to loopback.
-func (s *Server) admit(next http.Handler) http.Handler {
+func (s *Server) onlyOwnPage(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		for name, value := range map[string]string{
-			"Content-Security-Policy": policy, "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer",
-			"Cache-Control": "no-store", "Cross-Origin-Resource-Policy": "same-origin",
-		} {
-			w.Header().Set(name, value)
-		}
+		setSecurityHeaders(w.Header())
 		host, _, _ := net.SplitHostPort(r.Host) // without a port it is not ours
 		origin := r.Header.Get("Origin")
+		isFromAnotherSite := origin != "" && origin != "http://"+r.Host
 		token, _, hasSlash := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+
 		switch {
-		case !kube.IsLoopbackHost(host) || origin != "" && origin != "http://"+r.Host:
+		case !kube.IsLoopbackHost(host) || isFromAnotherSite:
 			http.Error(w, "whdev's inspector answers its own page only", http.StatusForbidden)
 		case subtle.ConstantTimeCompare([]byte(token), []byte(s.token)) != 1:
 			http.Error(w, "open the whole address that whdev printed, with its token", http.StatusForbidden)
@@ -131,4 +144,12 @@ func (s *Server) admit(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 		}
 	})
+}
+
+func setSecurityHeaders(header http.Header) {
+	header.Set("Content-Security-Policy", contentSecurityPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("Cache-Control", "no-store")
+	header.Set("Cross-Origin-Resource-Policy", "same-origin")
 }

@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/whdev/whdev/internal/base/backlog"
@@ -13,69 +15,107 @@ import (
 	"github.com/whdev/whdev/internal/diagnose/findings"
 )
 
+const (
+	// maxQueued is how much output waits for a blocked terminal before lines are dropped.
+	maxQueued  = 32 << 20
+	bufferSize = 64 << 10
+	// closeLimit is how long Close waits for a blocked terminal.
+	closeLimit = 2 * time.Second
+	// tickEvery is how often ended bursts and a closed pipe are looked for.
+	tickEvery = burstGap / 4
+
+	// labelWidth is that of the first column of steps and banners.
+	labelWidth = 12
+)
+
+// level is a notice's, as -o json spells it.
+type level string
+
+const (
+	levelInfo    level = "info"
+	levelWarning level = "warning"
+)
+
+type noticeEvent struct {
+	Event   string `json:"event"`
+	Level   level  `json:"level"`
+	Message string `json:"message"`
+}
+
+type outputEvent struct {
+	Event string `json:"event"`
+	From  string `json:"from"`
+	Line  string `json:"line"`
+}
+
 // Console is a live run's terminal: data on stdout, progress on stderr, in one
 // order. Its methods never wait for either.
 type Console struct {
+	// queue holds functions that write. Only they use the printers, stdout and bursts.
+	queue          *backlog.Queue[func()]
 	data, progress Printer
 	stdout         *bufio.Writer
-	queue          *backlog.Queue[func()]
-	bursts         folder
-	broken         chan struct{}
-	stopTicking    func()
-	brokenOnce     bool
+	bursts         bursts
+
+	broken     chan struct{}
+	markBroken func()
+	closed     chan struct{}
 }
 
 // NewConsole starts a console. Close it to see the last lines.
 func NewConsole(stdout, stderr io.Writer, asJSON, verbose bool) *Console {
-	c := &Console{stdout: bufio.NewWriterSize(stdout, 64<<10), bursts: folder{}, broken: make(chan struct{})}
+	c := &Console{
+		stdout: bufio.NewWriterSize(stdout, bufferSize),
+		bursts: bursts{},
+		broken: make(chan struct{}),
+		closed: make(chan struct{}),
+	}
+	c.markBroken = sync.OnceFunc(func() { close(c.broken) })
 	c.data = Printer{Out: c.stdout, Style: StyleFor(stdout), JSON: asJSON, Verbose: verbose}
 	c.progress = Printer{Out: stderr, Style: StyleFor(stderr)}
-	c.queue = backlog.New(32<<20, c.show)
-	done := make(chan struct{})
-	c.stopTicking = func() { close(done) }
-	go func() {
-		for tick := time.Tick(burstGap / 4); ; {
-			select {
-			case <-done:
-				return
-			case <-tick:
-				if readerGone(stdout) {
-					c.queue.Add(c.markBroken, 0)
-				}
-				c.queue.Nudge()
-			}
-		}
-	}()
+	c.queue = backlog.New(maxQueued, c.show)
+	go c.tick(stdout)
 	return c
+}
+
+func (c *Console) tick(stdout io.Writer) {
+	ticker := time.NewTicker(tickEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-c.closed:
+			return
+		case <-ticker.C:
+		}
+		if readerGone(stdout) {
+			c.queue.Add(c.markBroken, 0)
+		}
+		c.queue.Nudge()
+	}
 }
 
 // Broken is closed when nobody reads stdout any more.
 func (c *Console) Broken() <-chan struct{} { return c.broken }
 
-func (c *Console) markBroken() {
-	if !c.brokenOnce {
-		c.brokenOnce = true
-		close(c.broken)
-	}
-}
-
 // Close writes what is queued, unless the terminal is blocked.
 func (c *Console) Close() {
-	c.stopTicking()
-	c.queue.Add(func() { c.bursts.report(&c.data, time.Now().Add(burstGap)) }, 0)
-	c.queue.Close(2 * time.Second)
+	close(c.closed)
+	endEveryBurst := func() { c.bursts.report(&c.data, time.Now().Add(burstGap)) }
+	c.queue.Add(endEveryBurst, 0)
+	c.queue.Close(closeLimit)
 }
 
 func (c *Console) show(batch []func(), dropped int) {
 	for _, write := range batch {
 		if err := panics.Catch(write); err != nil {
-			c.notice("warning", "a line is not shown: "+err.Error())
+			c.notice(levelWarning, "a line is not shown: "+err.Error())
 		}
 	}
 	c.bursts.report(&c.data, time.Now())
 	c.flush()
 	if dropped > 0 {
-		c.notice("warning", fmt.Sprintf("%s not shown, because the output was blocked; whdev logs has the calls", words.Count(dropped, "line")))
+		const explanation = " not shown, because the output was blocked; whdev logs has the calls"
+		c.notice(levelWarning, words.Count(dropped, "line")+explanation)
 		c.flush()
 	}
 }
@@ -92,7 +132,8 @@ func (c *Console) Expect(webhook string) { c.queue.Add(func() { c.data.Expect(we
 // Call shows a call. In text, a burst of like calls is folded.
 func (c *Console) Call(call *records.Call) {
 	c.queue.Add(func() {
-		if c.data.JSON || c.data.Verbose || !c.bursts.folds(&call.Summary, time.Now()) {
+		showsAll := c.data.JSON || c.data.Verbose
+		if showsAll || !c.bursts.folds(&call.Summary, time.Now()) {
 			c.data.Call(call)
 		}
 	}, call.Size())
@@ -101,8 +142,13 @@ func (c *Console) Call(call *records.Call) {
 // Update shows what was learnt about an earlier call.
 func (c *Console) Update(u *records.Update) {
 	c.queue.Add(func() {
-		like := records.Summary{ID: u.ID, Operation: "later", Kind: "findings:", Findings: u.Findings}
-		if c.data.JSON || len(u.Findings) > 0 && !c.bursts.folds(&like, time.Now()) {
+		if c.data.JSON {
+			c.data.Update(u)
+			return
+		}
+		// Updates are folded as calls are. Their line then reads "later findings:".
+		asCall := records.Summary{ID: u.ID, Operation: "later", Kind: "findings:", Findings: u.Findings}
+		if len(u.Findings) > 0 && !c.bursts.folds(&asCall, time.Now()) {
 			c.data.Update(u)
 		}
 	}, 0)
@@ -119,14 +165,12 @@ func Event[T any](c *Console, event T) {
 // Output shows a line that the webhook or its build printed.
 func (c *Console) Output(from, line string) {
 	if c.data.JSON {
-		Event(c, struct {
-			Event string `json:"event"`
-			From  string `json:"from"`
-			Line  string `json:"line"`
-		}{"output", from, line})
+		Event(c, outputEvent{Event: "output", From: from, Line: line})
 		return
 	}
-	c.queue.Add(func() { c.data.Printf("%s %s\n", c.data.Style.paint(dim, from+" |"), Clean(line)) }, len(line))
+	c.queue.Add(func() {
+		c.data.Printf("%s %s\n", c.data.Style.paint(dim, from+" |"), Clean(line))
+	}, len(line))
 }
 
 // Finding shows a problem that belongs to no call.
@@ -145,29 +189,36 @@ func (c *Console) Step(name, result string, took time.Duration) {
 	c.queue.Add(func() {
 		c.flush()
 		p := &c.progress
-		p.Printf("%s %-12s %s %s\n", p.Style.paint(green, "✓"), name, CleanLines(result, "               "), p.Style.paint(dim, "("+words.Duration(took)+")"))
+		mark := p.Style.paint(green, "✓")
+		const resultColumn = labelWidth + 3 // after the mark, the name and two spaces
+		result := CleanLines(result, strings.Repeat(" ", resultColumn))
+		duration := p.Style.paint(dim, "("+words.Duration(took)+")")
+		p.Printf("%s %-*s %s %s\n", mark, labelWidth, name, result, duration)
 	}, 0)
 }
 
 // Say shows news of the run.
-func (c *Console) Say(format string, args ...any) { c.add("info", fmt.Sprintf(format, args...)) }
+func (c *Console) Say(format string, args ...any) {
+	c.addNotice(levelInfo, fmt.Sprintf(format, args...))
+}
 
 // Warn shows something that the user may need to act on.
-func (c *Console) Warn(format string, args ...any) { c.add("warning", fmt.Sprintf(format, args...)) }
+func (c *Console) Warn(format string, args ...any) {
+	c.addNotice(levelWarning, fmt.Sprintf(format, args...))
+}
 
-func (c *Console) add(level, text string) { c.queue.Add(func() { c.notice(level, text) }, len(text)) }
+func (c *Console) addNotice(level level, text string) {
+	c.queue.Add(func() { c.notice(level, text) }, len(text))
+}
 
-func (c *Console) notice(level, text string) {
+func (c *Console) notice(level level, text string) {
 	if c.data.JSON {
-		_, _ = c.stdout.Write(records.Line(struct { // flush reports the error
-			Event   string `json:"event"`
-			Level   string `json:"level"`
-			Message string `json:"message"`
-		}{"notice", level, text}))
+		line := records.Line(noticeEvent{Event: "notice", Level: level, Message: text})
+		_, _ = c.stdout.Write(line) // flush reports the error
 	}
 	c.flush()
 	mark := c.progress.Style.paint(cyan, "•")
-	if level == "warning" {
+	if level == levelWarning {
 		mark = c.progress.Style.paint(yellow, "!")
 	}
 	c.progress.Printf("%s %s\n", mark, CleanLines(text, "  "))
@@ -180,7 +231,7 @@ func (c *Console) Banner(heading string, rows [][2]string) {
 		p := &c.progress
 		p.Printf("\n%s\n", p.Style.paint(bold, Clean(heading)))
 		for _, row := range rows {
-			p.Printf("  %s %s\n", p.Style.paint(dim, fmt.Sprintf("%-12s", row[0])), Clean(row[1]))
+			p.Printf("  %s %s\n", p.Style.paint(dim, fmt.Sprintf("%-*s", labelWidth, row[0])), Clean(row[1]))
 		}
 		p.Printf("\n")
 	}, 0)

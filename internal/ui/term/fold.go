@@ -6,75 +6,100 @@ import (
 	"slices"
 	"time"
 
-	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 )
 
 const (
-	// A burst is like calls with gaps under burstGap. Its first calls are shown,
+	// A burst is like calls with gaps under burstGap. Its first burstShown calls are shown,
 	// and the rest are counted in one line, or one every burstReport.
 	burstGap    = time.Second
 	burstShown  = 3
 	burstReport = 10 * time.Second
 )
 
-// likeness is what calls in one burst share.
-type likeness struct {
+// burstKey is what the calls in one burst share.
+type burstKey struct {
 	webhook, operation, kind, to string
 	verdict                      analyze.Verdict
-	codes                        string
+	// codes has those of the findings, each after a space.
+	codes string
 }
 
 type burst struct {
-	seen, folded    int
+	seen     int
+	lastSeen time.Time
+
+	// These describe the calls that were left out since the last line.
+	folded          int
+	foldedSince     time.Time
 	firstID, lastID int
-	since, last     time.Time
 	slowest         float64
 }
 
-// directory folds bursts of like calls.
-type folder map[likeness]*burst
+// bursts folds calls that are alike, so that a flood of them stays readable.
+type bursts map[burstKey]*burst
 
-// folds counts a call, and reports whether it is to be left out.
-func (f folder) folds(c *records.Summary, now time.Time) bool {
-	key := likeness{c.Hook.Name, c.Operation, c.Kind, c.To, c.Verdict, ""}
+func keyOf(c *records.Summary) burstKey {
+	key := burstKey{webhook: c.Hook.Name, operation: c.Operation, kind: c.Kind, to: c.To, verdict: c.Verdict}
 	for _, finding := range c.Findings {
 		key.codes += " " + string(finding.Code)
 	}
-	b := f[key]
+	return key
+}
+
+// folds counts a call, and reports whether it is to be left out.
+func (all bursts) folds(c *records.Summary, now time.Time) bool {
+	key := keyOf(c)
+	b := all[key]
 	if b == nil {
 		b = &burst{}
-		f[key] = b
+		all[key] = b
 	}
-	b.seen, b.last = b.seen+1, now
-	// Every served version's cache converts each object, so these come in threes.
-	if b.seen <= burstShown && (b.seen == 1 || c.Verdict != analyze.Converted) {
+	b.seen++
+	b.lastSeen = now
+
+	shown := burstShown
+	if c.Verdict == analyze.Converted {
+		shown = 1 // every served version's cache converts each object, so even one write is a burst
+	}
+	if b.seen <= shown {
 		return false
 	}
+
 	if b.folded == 0 {
-		b.firstID, b.since, b.slowest = c.ID, now, 0
+		b.firstID = c.ID
+		b.foldedSince = now
+		b.slowest = 0
 	}
-	b.folded, b.lastID, b.slowest = b.folded+1, c.ID, max(b.slowest, c.Timing.Webhook)
+	b.folded++
+	b.lastID = c.ID
+	b.slowest = max(b.slowest, c.Timing.Webhook)
 	return true
 }
 
 // report writes a line for each burst that has ended or run long.
-func (f folder) report(p *Printer, now time.Time) {
-	for _, key := range slices.SortedFunc(maps.Keys(f), func(a, b likeness) int { return f[a].firstID - f[b].firstID }) {
-		b := f[key]
-		ended := now.Sub(b.last) >= burstGap
-		if b.folded > 0 && (ended || now.Sub(b.since) >= burstReport) {
-			ids := fmt.Sprintf("%d-%d", b.firstID, b.lastID)
-			if b.folded == 1 {
-				ids = fmt.Sprint(b.firstID)
-			}
-			p.Printf("   …  %s\n", p.Style.paint(verdictColour(key.verdict), Clean(fmt.Sprintf("%d more like it (%s): %s %s %s %s%s, slowest %s",
-				b.folded, ids, key.webhook, key.operation, key.kind, key.verdict, key.codes, words.Duration(records.Duration(b.slowest))))))
+func (all bursts) report(p *Printer, now time.Time) {
+	byFirstCall := func(a, b burstKey) int { return all[a].firstID - all[b].firstID }
+	for _, key := range slices.SortedFunc(maps.Keys(all), byFirstCall) {
+		b := all[key]
+		ended := now.Sub(b.lastSeen) >= burstGap
+		isDue := ended || now.Sub(b.foldedSince) >= burstReport
+		if b.folded > 0 && isDue {
+			p.Printf("   …  %s\n", p.Style.paint(verdictColour(key.verdict), Clean(b.describe(key))))
 			b.folded = 0
 		}
 		if ended {
-			delete(f, key)
+			delete(all, key)
 		}
 	}
+}
+
+func (b *burst) describe(key burstKey) string {
+	ids := fmt.Sprintf("%d-%d", b.firstID, b.lastID)
+	if b.folded == 1 {
+		ids = fmt.Sprint(b.firstID)
+	}
+	calls := fmt.Sprintf("%s %s %s %s%s", key.webhook, key.operation, key.kind, key.verdict, key.codes)
+	return fmt.Sprintf("%d more like it (%s): %s, slowest %s", b.folded, ids, calls, milliseconds(b.slowest))
 }

@@ -27,7 +27,8 @@ func (p *Printer) Table(rows [][]string) {
 // Findings writes a list of them with room in between.
 func (p *Printer) Findings(all []findings.Finding) {
 	for _, f := range all {
-		if p.Finding(f, ""); !p.JSON {
+		p.Finding(f, "")
+		if !p.JSON {
 			p.Printf("\n")
 		}
 	}
@@ -35,13 +36,18 @@ func (p *Printer) Findings(all []findings.Finding) {
 
 // Decision writes whether a webhook is called, and why. Near makes a miss stand out.
 func (p *Printer) Decision(called, near bool, webhook, reason string) {
-	verdict, tone := "skipped", dim
-	if called {
-		verdict, tone = "called ", green
-	} else if near {
-		tone = yellow
+	verdict := p.Style.paint(dim, "skipped")
+	switch {
+	case called:
+		verdict = p.Style.paint(green, "called ")
+	case near:
+		verdict = p.Style.paint(yellow, "skipped")
 	}
-	p.Printf("  %s  %s\n           %s\n", p.Style.paint(tone, verdict), Clean(webhook), p.Style.paint(map[bool]colour{false: dim}[near], Clean(reason)))
+	reason = Clean(reason)
+	if !near {
+		reason = p.Style.paint(dim, reason)
+	}
+	p.Printf("  %s  %s\n           %s\n", verdict, Clean(webhook), reason)
 }
 
 // Entry is Call for a recorded call, whose bodies it reads only if it shows them.
@@ -50,12 +56,14 @@ func (p *Printer) Entry(e records.Entry) error {
 		_, err := p.Out.Write(e.Line())
 		return err
 	}
-	call := &records.Call{Summary: *e.Summary}
-	if p.Verbose || e.Verdict == analyze.Patched || e.Verdict == analyze.Converted {
-		var err error
-		if call, err = e.Load(); err != nil {
-			return err
-		}
+	hasDiff := e.Verdict == analyze.Patched || e.Verdict == analyze.Converted
+	if !p.Verbose && !hasDiff {
+		p.Call(&records.Call{Summary: *e.Summary})
+		return nil
+	}
+	call, err := e.Load()
+	if err != nil {
+		return err
 	}
 	p.Call(call)
 	return nil

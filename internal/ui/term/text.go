@@ -1,4 +1,8 @@
 // Package term shows records and progress in a terminal, as text or JSON.
+//
+// A Printer formats calls and findings, for any command. A Console is a live run's: it puts a queue
+// in front of two printers, so that a blocked terminal slows no call. Whatever comes from a
+// cluster, a webhook or a file goes through Clean.
 package term
 
 import (
@@ -16,19 +20,25 @@ import (
 // Clean makes text from a cluster, webhook or file safe to print on one line,
 // by spelling out what a terminal would act on.
 func Clean(text string) string {
-	unsafe := func(r rune) bool { return r != '\t' && records.IsControl(r) || r == utf8.RuneError }
-	if !strings.ContainsFunc(text, unsafe) {
+	if !strings.ContainsFunc(text, isUnsafe) {
 		return text
 	}
 	var out strings.Builder
 	for _, r := range text {
-		if unsafe(r) {
+		if isUnsafe(r) {
 			out.WriteString(strings.Trim(fmt.Sprintf("%+q", r), "'"))
 		} else {
 			out.WriteRune(r)
 		}
 	}
 	return out.String()
+}
+
+func isUnsafe(r rune) bool {
+	if r == '\t' {
+		return false
+	}
+	return records.IsControl(r) || r == utf8.RuneError
 }
 
 // CleanLines is Clean for text of several lines. It indents all but the first.

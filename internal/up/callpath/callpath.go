@@ -89,6 +89,7 @@ func Start(ctx context.Context, options Options) (*Path, error) {
 		p.cleanup.Push(p.Redactor.Flush)
 	}
 	p.controls = intervene.New(p.Redactor)
+	context.AfterFunc(ctx, p.controls.Close)
 	p.controls.Set(intervene.Rule{Fault: fault})
 
 	out := options.Console

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -24,11 +25,13 @@ func (c *Client) Watch(
 	changed func(object metav1.ObjectMeta, deleted bool),
 ) {
 	report := func(event watch.Event) (done bool, _ error) {
-		object, isObject := event.Object.(*metav1.PartialObjectMetadata)
-		if isObject {
+		if event.Type == watch.Error {
+			return true, apierrors.FromObject(event.Object)
+		}
+		if object, isObject := event.Object.(*metav1.PartialObjectMetadata); isObject {
 			changed(object.ObjectMeta, event.Type == watch.Deleted)
 		}
-		return !isObject, nil // anything else is the Status of an error
+		return false, nil
 	}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		// Without a resourceVersion a watch starts from the current state, so it is never too old.

@@ -1,6 +1,7 @@
 package rawclient
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -113,7 +114,7 @@ func TestAnnotateCreatesTheMapOnlyIfItIsMissing(t *testing.T) {
 
 func TestARotatedTokenIsUsed(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = w.Write(Encode(r.Header.Get("Authorization")))
+		_ = json.NewEncoder(w).Encode(r.Header.Get("Authorization"))
 	}))
 	defer server.Close()
 	path := filepath.Join(t.TempDir(), "token")

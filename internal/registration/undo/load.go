@@ -28,13 +28,13 @@ func Load(ctx context.Context, api rawclient.API, generation string) (Plan, erro
 		return Plan{}, err
 	}
 	plan, err := Parse(owner.Metadata.Annotations[names.PlanAnnotation])
-	switch {
-	case errors.Is(err, ErrLaterVersion):
+	if errors.Is(err, ErrLaterVersion) {
 		return Plan{}, err
-	case err != nil || plan.Generation != generation:
-		return owner.planFromRules(generation), nil
 	}
-	return plan, nil
+	if isSound := err == nil && plan.Generation == generation; isSound {
+		return plan, nil
+	}
+	return owner.planFromRules(generation), nil
 }
 
 func checkGeneration(generation string) error {

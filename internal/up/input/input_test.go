@@ -74,7 +74,8 @@ func TestAWaitForStdinCanBeInterrupted(t *testing.T) {
 	defer func() { _ = writer.Close() }()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := New(stdin, "whdev.yaml", nil).ReadFirst(ctx, reading(manifests.Stdin)); !errors.Is(err, context.Canceled) {
+	err := New(stdin, "whdev.yaml", nil).ReadFirst(ctx, reading(manifests.Stdin))
+	if !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -58,7 +58,8 @@ func (c *Checker) readBack(ctx context.Context, ex *proxy.Exchange, report analy
 	}
 
 	client := c.cluster()
-	stored, err := history{client: client, review: review}.storedBy(ctx, ex)
+	versions := history{client: client, review: review}
+	stored, err := versions.storedBy(ctx, ex)
 	if err == nil && c.writes.mayBeConcurrent(ex, review) {
 		err = errors.New("another call was for the same object at about that time")
 	}

@@ -45,18 +45,19 @@ func TestAValueOverSeveralLines(t *testing.T) {
 }
 
 func TestSecretsInARequest(t *testing.T) {
-	for object, want := range map[string]string{
-		`{"data":{"a":"YQ=="},"kind":"Secret","type":"Opaque"}`: `{"data":{"a":"#"},"kind":"Secret","type":"Opaque"}`,
-		`{"kind":"Secret","other":[1],"stringData":{"a":"b"}}`:  `{"kind":"Secret","other":"#","stringData":{"a":"#"}}`,
-		`{"items":[{"data":{"a":"YQ=="},"kind":"Secret"}]}`:     `{"items":[{"data":{"a":"#"},"kind":"Secret"}]}`,
-		`{"ref":{"kind":"Secret","name":"a"}}`:                  `{"ref":{"kind":"Secret","name":"a"}}`,
-
-		`{"kind":"Secret","metadata":{"annotations":{"a":"b","copy":"{\"data\":{}}"}}}`: "" +
+	for _, test := range []struct{ object, want string }{
+		{`{"data":{"a":"YQ=="},"kind":"Secret","type":"Opaque"}`, `{"data":{"a":"#"},"kind":"Secret","type":"Opaque"}`},
+		{`{"kind":"Secret","other":1,"stringData":{"a":"b"}}`, `{"kind":"Secret","other":"#","stringData":{"a":"#"}}`},
+		{`{"items":[{"data":{"a":"YQ=="},"kind":"Secret"}]}`, `{"items":[{"data":{"a":"#"},"kind":"Secret"}]}`},
+		{`{"ref":{"kind":"Secret","name":"a"}}`, `{"ref":{"kind":"Secret","name":"a"}}`},
+		{
+			`{"kind":"Secret","metadata":{"annotations":{"a":"b","copy":"{\"data\":{}}"}}}`,
 			`{"kind":"Secret","metadata":{"annotations":{"a":"b","copy":"#"}}}`,
+		},
 	} {
-		got, hidden := New().Request([]byte(`{"oldObject":` + object + `}`))
-		if short(string(got)) != `{"oldObject":`+want+`}` || hidden != (object != want) {
-			t.Errorf("%s: got %s", object, got)
+		got, hidden := New().Request([]byte(`{"oldObject":` + test.object + `}`))
+		if short(string(got)) != `{"oldObject":`+test.want+`}` || hidden != (test.object != test.want) {
+			t.Errorf("%s: got %s", test.object, got)
 		}
 	}
 }

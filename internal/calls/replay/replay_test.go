@@ -17,7 +17,7 @@ import (
 
 const (
 	configMap = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {}}"
-	secret    = "{apiVersion: v1, kind: Secret, metadata: {name: a}, data: {key: aHVudGVyMg==}}"
+	opaque    = "{apiVersion: v1, kind: Secret, metadata: {name: a}, data: {key: aHVudGVyMg==}}"
 	thing     = "{apiVersion: a.io/v1, kind: Thing, metadata: {name: a}}"
 )
 
@@ -151,7 +151,7 @@ func TestAFixtureIsComparedWithItsRecording(t *testing.T) {
 		{"another verdict", configMap, setting("a"), denying("no"), true},
 		{"the same denial", configMap, denying("no"), denying("no"), false},
 		{"another message", configMap, denying("no"), denying("never"), true},
-		{"only placeholders differ", secret, setting("YWFhYQ=="), setting("YmJiYg=="), false},
+		{"only placeholders differ", opaque, setting("YWFhYQ=="), setting("YmJiYg=="), false},
 	} {
 		recorded := playerFor(t, test.then).Play(t.Context(), readItem(t, test.object))
 		fixture, err := Export(t.Context(), recorded, "fixture", nil)
@@ -161,7 +161,7 @@ func TestAFixtureIsComparedWithItsRecording(t *testing.T) {
 
 		got := playerFor(t, test.now).Play(t.Context(), readItem(t, string(fixture))).Replay
 		hasNote := got.Note == RedactedNote
-		if got.Changed != test.changed || got.Was != recorded.Verdict || hasNote != (test.object == secret) {
+		if got.Changed != test.changed || got.Was != recorded.Verdict || hasNote != (test.object == opaque) {
 			t.Errorf("%s: got %+v", test.name, got)
 		}
 	}

@@ -37,7 +37,8 @@ func isTypoFor(written, service string) bool {
 	}
 
 	// The words that all names share make any two look near, so the rest must be near too.
-	writtenProject, project := projectOf(written), projectOf(service)
+	writtenProject := projectOf(written)
+	project := projectOf(service)
 	_, near := words.Nearest(writtenProject, []string{project})
 	return near || strings.HasPrefix(writtenProject, project)
 }

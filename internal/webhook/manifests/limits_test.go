@@ -67,7 +67,8 @@ func TestFilesShareTheLimitOnAliases(t *testing.T) {
 	text := "a: &a " + strings.Repeat("x", 1<<10) + "\nb: [" + strings.Repeat("*a,", 4) + "]\n"
 	must(t, os.WriteFile("a.yaml", []byte(text), 0o600))
 	nearlyFull := size{bytes: MaxFile - 8<<10}
-	in, reader := &Input{copies: nearlyFull}, NewReader(nil)
+	in := &Input{copies: nearlyFull}
+	reader := NewReader(nil)
 	*reader.copies = nearlyFull
 	for _, want := range []error{nil, errTooManyCopies} {
 		if err := in.addFile("a.yaml"); !errors.Is(err, want) {

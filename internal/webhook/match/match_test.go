@@ -73,7 +73,8 @@ func decide(t *testing.T, request, ruleText, fields string) Decision {
 	r.Object.SetGroupVersionKind(r.Resource.Kind)
 	r.Object.SetLabels(map[string]string{"app": "web"})
 	if r.Operation == admissionv1.Delete {
-		r.Object, r.OldObject = nil, r.Object
+		r.OldObject = r.Object
+		r.Object = nil
 	}
 	return NewMatcher(served(), nil).Decide(t.Context(), &hook, r)
 }

@@ -333,7 +333,7 @@ func TestATapPassesCallsOnUntilItsWebhookIsGone(t *testing.T) {
 	installed := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		w.Header().Set("Connection", "close")
-		_, _ = fmt.Fprintf(w, "installed got %s at %s", body, r.URL)
+		_, _ = fmt.Fprintf(w, "installed got %s at %s", body, r.URL) //nolint:gosec // no browser reads this
 	}))
 	defer installed.Close()
 	caPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: installed.Certificate().Raw})

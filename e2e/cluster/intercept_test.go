@@ -15,8 +15,6 @@ import (
 	"github.com/whdev/whdev/internal/kube/names"
 )
 
-const shop = h.Mutating + "/shop"
-
 // installShop runs a webhook pod for the users' namespaces, under the configuration "shop".
 func installShop(owner *h.User, users ...*h.User) h.Installed {
 	installed := owner.InstallWebhook()

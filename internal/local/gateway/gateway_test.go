@@ -42,6 +42,7 @@ func apiServer(w http.ResponseWriter, r *http.Request) {
 	}
 	kind := path.Base(path.Dir(r.URL.Path))
 	if kind != "apiservices" && kind != "customresourcedefinitions" {
+		//nolint:gosec // no browser reads this
 		_, _ = fmt.Fprintf(w, "%s ?%s %s", r.Method, r.URL.RawQuery, r.Header.Get("Authorization"))
 		return
 	}

@@ -46,7 +46,7 @@ func beTheWebhook(builtFile string) {
 			fmt.Println("a slow call has come")
 			time.Sleep(200 * time.Millisecond)
 		}
-		_, _ = w.Write(built)
+		_, _ = w.Write(built) //nolint:gosec // no browser reads this
 	}
 	server := http.Server{
 		Addr: "127.0.0.1:" + os.Getenv("WHDEV_PORT"), Handler: http.HandlerFunc(handle), ReadHeaderTimeout: time.Minute,

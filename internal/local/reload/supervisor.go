@@ -74,10 +74,11 @@ type Options struct {
 // that order, and the other methods at any time.
 type Supervisor struct {
 	Options
-	output    recentOutput
-	stale     atomic.Pointer[string]
-	state     atomic.Pointer[string]
-	stoppedAt atomic.Int64 // when a process was last told to stop, in Unix nanoseconds
+	output recentOutput
+	stale  atomic.Pointer[string]
+	state  atomic.Pointer[string]
+	// When a process was last told to stop, and when one last ended by itself, in Unix nanoseconds.
+	stoppedAt, diedAt atomic.Int64
 
 	// The other fields belong to one goroutine at a time.
 	env     []string
@@ -114,7 +115,7 @@ func (s *Supervisor) setState(state string) { s.state.Store(&state) }
 func (s *Supervisor) Stale() string { return *s.stale.Load() }
 
 // Consult adds to a call that went wrong what the process printed during it,
-// or that whdev itself stopped the process.
+// and whether the process died or whdev itself stopped it.
 func (s *Supervisor) Consult(ex *proxy.Exchange) {
 	sent := ex.Start.Add(ex.Held)
 	brokeOff := isBrokenOff(ex.Failure)
@@ -125,6 +126,10 @@ func (s *Supervisor) Consult(ex *proxy.Exchange) {
 	isOwnServerError := ex.Response.Status >= 500 && ex.Altered == ""
 	if brokeOff || isOwnServerError || analyze.IsRecoveredPanic(ex.Response.Body) {
 		ex.Output = s.output.sinceOnceQuiet(sent)
+	}
+	// The proxy tells a death by the closed port, which a quick restart may have opened again.
+	if brokeOff && ex.Failure.Kind == proxy.Closed && s.diedAt.Load() > sent.UnixNano() {
+		ex.Failure = &proxy.Failure{Kind: proxy.Died, Detail: ex.Failure.Detail}
 	}
 }
 
@@ -280,6 +285,7 @@ func listenPollAfter(waited time.Duration) time.Duration {
 
 // collectExit clears up after a process that has ended by itself, and says how it did.
 func (s *Supervisor) collectExit() string {
+	s.diedAt.Store(time.Now().UnixNano())
 	exit := s.end("webhook", s.tree, 0)
 	s.tree = nil
 	how := cmp.Or(exit, errors.New("exit status 0")).Error()

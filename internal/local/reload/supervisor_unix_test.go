@@ -275,3 +275,21 @@ func TestServe(t *testing.T) {
 		})
 	}
 }
+
+func TestAQuickRestartDoesNotHideADeath(t *testing.T) {
+	p := newProject(t, "code")
+	p.start()
+	closedSince := func(start time.Time) proxy.FailureKind {
+		ex := &proxy.Exchange{Start: start, Failure: &proxy.Failure{Kind: proxy.Closed}}
+		p.supervisor.Consult(ex)
+		return ex.Failure.Kind
+	}
+	beforeTheCrash := time.Now()
+	p.call("die")
+	p.await("restarting it")
+	before := closedSince(beforeTheCrash)
+	after := closedSince(time.Now())
+	if before != proxy.Died || after != proxy.Closed {
+		t.Errorf("a call from before the crash is of kind %d, and a later one of kind %d", before, after)
+	}
+}

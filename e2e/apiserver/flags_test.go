@@ -29,7 +29,8 @@ func TestServerAndTokenNeedNoKubeconfig(t *testing.T) {
 	u.Write("ca.crt", string(u.Admin.Config.CAData))
 	u.Must(os.Remove(u.Kubeconfig))
 
-	flags := []string{"--server", u.Admin.Config.Host, "--token", token.Status.Token, "--certificate-authority", "ca.crt"}
+	flags := []string{"--server", u.Admin.Config.Host, "--certificate-authority", "ca.crt"}
+	flags = append(flags, "--token", token.Status.Token)
 	status := append([]string{"status"}, flags...)
 	u.Eventually("the account has its permissions", func() error {
 		return h.Has(u.Run(h.AnyStatus, status...).All(), "No runs")

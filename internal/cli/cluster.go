@@ -43,14 +43,22 @@ func connect(cmd *cobra.Command, selection *kube.Selection) (*kube.Client, error
 	if err := inherit(cmd, "context", "kubeconfig"); err != nil {
 		return nil, err
 	}
-	isFromSettings := selection.Kubeconfig != "" && !cmd.Flags().Changed("kubeconfig")
-	if isFromSettings {
-		if err := selection.CheckProjectKubeconfig(); err != nil {
-			return nil, fmt.Errorf("%s names the kubeconfig %s, which %w; "+
-				"a project's files are not trusted with that. "+
-				"If the file is your own, name it with --kubeconfig or in KUBECONFIG",
-				settings.File, selection.Kubeconfig, err)
-		}
+	if err := checkProjectKubeconfig(cmd.Flags(), *selection); err != nil {
+		return nil, err
 	}
 	return kube.Connect(*selection)
+}
+
+// checkProjectKubeconfig passes a kubeconfig that the user has named on the command line.
+func checkProjectKubeconfig(given *pflag.FlagSet, selection kube.Selection) error {
+	isFromSettings := selection.Kubeconfig != "" && !given.Changed("kubeconfig")
+	if !isFromSettings {
+		return nil
+	}
+	if err := selection.CheckProjectKubeconfig(); err != nil {
+		return fmt.Errorf("%s names the kubeconfig %s, which %w; a project's files are not trusted with that. "+
+			"If the file is your own, name it with --kubeconfig or in KUBECONFIG",
+			settings.File, selection.Kubeconfig, err)
+	}
+	return nil
 }

@@ -127,6 +127,10 @@ func readUpFlags(given *pflag.FlagSet, command []string) (*upFlags, error) {
 	if err := o.Check(); err != nil {
 		return nil, usageError{err}
 	}
+	// "up" runs what a project says, but does not hand it a credential from the command line.
+	if o.Cluster.HasCredentials() {
+		return o, checkProjectKubeconfig(given, o.Cluster)
+	}
 	return o, nil
 }
 

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube/rawclient"
 	"github.com/whdev/whdev/internal/webhook/callerror"
 )
@@ -78,14 +79,39 @@ func connect(selection Selection, loader clientcmd.ClientConfig) (*Client, error
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	client := &Client{Config: config, Selection: selection, Namespace: namespace, Kubeconfig: selection.minify(raw)}
+	if client.Kubeconfig == nil && !selection.Overrides.isZero() {
+		// client-go has fallen back on the pod's service account, and would ignore most of them.
+		return nil, fmt.Errorf("with a pod's own credentials, whdev cannot use %s; add --kubeconfig or --server",
+			words.List(selection.FlagNames()))
+	}
 	if raw.CurrentContext != config.Host { // that name is withNames' own, and in none of the user's files
 		client.Selection.Context = cmp.Or(selection.Context, raw.CurrentContext)
 	}
 	return client.Fresh()
 }
 
-// ContextName names the cluster in a message: by its context, or without one by its address.
-func (c *Client) ContextName() string { return cmp.Or(c.Selection.Context, c.Config.Host) }
+// IsAsInContext reports whether the selected context, as the user's files have it, leads to this cluster.
+func (c *Client) IsAsInContext() bool {
+	return c.Selection.Overrides.Server == "" && c.Selection.Overrides.Cluster == ""
+}
+
+// ContextName names the cluster in a message: by its context, or else by its address.
+func (c *Client) ContextName() string {
+	if c.Selection.Context == "" || !c.IsAsInContext() {
+		return c.Address()
+	}
+	return c.Selection.Context
+}
+
+// Address is the API server's, for a message.
+func (c *Client) Address() string { return withoutPassword(c.Config.Host) }
+
+func withoutPassword(address string) string {
+	if parsed, err := url.Parse(address); err == nil && parsed.User != nil {
+		return parsed.Redacted()
+	}
+	return address
+}
 
 // Fresh returns a client with the same credentials and connections of its own.
 func (c *Client) Fresh() (*Client, error) {
@@ -158,5 +184,5 @@ func (c *Client) explainContact(err error) error {
 	case apierrors.IsForbidden(err) && c.Config.Impersonate.UserName != "":
 		advice = "check that you may impersonate " + c.Config.Impersonate.UserName
 	}
-	return fmt.Errorf("contacting %s (context %q): %w; %s", c.Config.Host, c.ContextName(), err, advice)
+	return fmt.Errorf("contacting %s (context %q): %w; %s", c.Address(), c.ContextName(), err, advice)
 }

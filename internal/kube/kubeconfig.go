@@ -63,7 +63,7 @@ func (s Selection) CheckProjectKubeconfig() error {
 		return nil //nolint:nilerr // Connect reports a missing file
 	case !info.Mode().IsRegular() || info.Size() > maxKubeconfig:
 		return fmt.Errorf("is no regular file of up to %d MiB", maxKubeconfig>>20)
-	case s.Overrides.hasCredentials():
+	case s.HasCredentials():
 		return errors.New("decides where the credentials on your command line go")
 	}
 	all, err := s.Loader().RawConfig()

@@ -67,7 +67,7 @@ func (p Pin) Verify(ctx context.Context, client *Client) error {
 		return client.explainContact(err)
 	}
 	if uid != p.UID {
-		return fmt.Errorf("%w, at %s", ErrClusterReplaced, client.Config.Host)
+		return fmt.Errorf("%w, at %s", ErrClusterReplaced, client.Address())
 	}
 	return nil
 }
@@ -87,13 +87,17 @@ func (p Pin) Connect(ctx context.Context) (*Client, error) {
 	if err != nil || bytes.Equal(current.Kubeconfig, p.Kubeconfig) {
 		return nil, pinnedErr
 	}
+	isSameAddress := pinned != nil && pinned.Config.Host == current.Config.Host
+	if p.Selection.HasCredentials() && !isSameAddress {
+		return nil, pinnedErr // asking that server who it is would give it those credentials
+	}
 	err = p.adopt(ctx, current)
 	switch {
 	case err == nil:
 		return current, nil
 	case !errors.Is(err, ErrClusterReplaced):
 		return nil, pinnedErr
-	case pinned != nil && pinned.Config.Host == current.Config.Host:
+	case isSameAddress:
 		return nil, err // the pinned kubeconfig failed on the new cluster's certificate
 	}
 	return nil, fmt.Errorf("%w; context %q now leads to another cluster, which this run does not enter: "+

@@ -45,8 +45,10 @@ func (s Selection) IsZero() bool {
 
 func (o Overrides) isZero() bool { return reflect.ValueOf(o).IsZero() }
 
-// hasCredentials reports whether the command line holds or names something secret.
-func (o Overrides) hasCredentials() bool { return o.Token != "" || o.ClientKey != "" }
+// HasCredentials reports whether the command line holds or names something secret.
+func (s Selection) HasCredentials() bool {
+	return s.Overrides.Token != "" || s.Overrides.ClientKey != ""
+}
 
 // FlagSet returns kubectl's flags, which write to the selection.
 func (s *Selection) FlagSet() *pflag.FlagSet {
@@ -98,6 +100,7 @@ func (s Selection) Flags() (arguments []string) {
 	if s.Overrides.Token != "" {
 		s.Overrides.Token = "TOKEN"
 	}
+	s.Overrides.Server = withoutPassword(s.Overrides.Server)
 	for _, flag := range s.given() {
 		name := "--" + flag.Name
 		if flag.Value.Type() == "bool" {

@@ -2,14 +2,20 @@ package kube
 
 import (
 	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
 const twoContexts = `
@@ -69,9 +75,9 @@ func TestFlagsHoldForWhdevAndItsCommand(t *testing.T) {
 	tests := []struct{ kubeconfig, flags, want, context string }{
 		{twoContexts, "", "https://127.0.0.1:1 my-token", "dev"},
 		{twoContexts, "--context prod", "https://prod.test robots-token", "prod"},
-		{twoContexts, "--cluster prod", "https://prod.test my-token", "dev"},
+		{twoContexts, "--cluster prod", "https://prod.test my-token", "https://prod.test"},
 		{twoContexts, "--user robot", "https://127.0.0.1:1 robots-token", "dev"},
-		{twoContexts, "-s https://other.test --token other", "https://other.test other", "dev"},
+		{twoContexts, "-s https://other.test --token other", "https://other.test other", "https://other.test"},
 		{twoContexts, "--as bob --as-uid 7 --as-group a --as-group b", "https://127.0.0.1:1 my-token bob 7 a,b", "dev"},
 		{"", "--server https://other.test --token other", "https://other.test other", "https://other.test"},
 	}
@@ -148,5 +154,50 @@ func TestPrintedFlagsHideTheToken(t *testing.T) {
 	}
 	if none := parseFlags(t, ""); !none.IsZero() || none.Flags() != nil {
 		t.Errorf("no flags give %q", none.Flags())
+	}
+}
+
+func TestAPasswordInAnAddressIsNotShown(t *testing.T) {
+	inEmptyDir(t, "")
+	selection := parseFlags(t, "--server https://me:hunter2@127.0.0.1:1")
+	err := mustConnect(t, selection).Ping(t.Context())
+	if shown := fmt.Sprint(err, selection.Flags()); err == nil || strings.Contains(shown, "hunter2") {
+		t.Errorf("got %s", shown)
+	}
+}
+
+// podLoader is what client-go's loader gives in a pod: a connection, and no kubeconfig.
+type podLoader struct{}
+
+func (podLoader) ConfigAccess() clientcmd.ConfigAccess { return nil }
+
+func (podLoader) ClientConfig() (*rest.Config, error) {
+	return &rest.Config{Host: "https://127.0.0.1:1"}, nil
+}
+func (podLoader) RawConfig() (clientcmdapi.Config, error) { return *clientcmdapi.NewConfig(), nil }
+func (podLoader) Namespace() (string, bool, error)        { return "default", false, nil }
+
+func TestInAPodNoFlagIsSilentlyIgnored(t *testing.T) {
+	refusals := map[string]string{"": "", "--as bob": "cannot use --as", "--token a": "cannot use --token"}
+	for flags, want := range refusals {
+		_, err := connect(parseFlags(t, flags), podLoader{})
+		checkRefusal(t, flags, err, want)
+	}
+}
+
+func TestATokenOfTheCommandLineGoesToNoOtherServer(t *testing.T) {
+	var requests atomic.Int64
+	other := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
+	defer other.Close()
+	for flags, want := range map[string]int64{"--token secret": 0, "": 1} {
+		inEmptyDir(t, twoContexts)
+		client := mustConnect(t, parseFlags(t, flags+" --insecure-skip-tls-verify"))
+		pin := Pin{Selection: client.Selection, Kubeconfig: client.Kubeconfig, Path: "/api", UID: "first"}
+		writeFile(t, "own", strings.Replace(twoContexts, "https://127.0.0.1:1", other.URL, 1))
+
+		requests.Store(0)
+		if _, err := pin.Connect(t.Context()); err == nil || requests.Load() != want {
+			t.Errorf("with %q the other server got %d requests: %v", flags, requests.Load(), err)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package registration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/whdev/whdev/internal/base/parallel"
 	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/webhook/callerror"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -114,8 +116,9 @@ func (r *Registration) diagnose(ctx context.Context) *UnreachableError {
 		return nil
 	}
 	failure := r.endpoint.withoutPrefix(result.err.Error())
-	if _, reason, isProbes := strings.Cut(failure, `"`+probeWebhook+`": failed to call webhook: `); isProbes {
-		return &UnreachableError{Failure: reason}
+	if callerror.Parse(failure).Webhook == probeWebhook {
+		_, reason, _ := strings.Cut(failure, "failed to call webhook: ") // the user need not read of the probe
+		return &UnreachableError{Failure: cmp.Or(reason, failure)}
 	}
 	const blocked = "another webhook stops whdev's dry run first (whdev doctor can tell why): "
 	return &UnreachableError{Failure: blocked + failure}

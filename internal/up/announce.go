@@ -29,16 +29,19 @@ type readyEvent struct {
 }
 
 func (r *run) readyEvent(s *session.Session) readyEvent {
-	client := s.Planner.Client
-	return readyEvent{
-		Event:      "ready",
-		Run:        r.id,
-		UI:         r.inspectorURL,
-		Kubeconfig: strings.Join(client.Selection.Files(), string(os.PathListSeparator)),
-		Context:    client.Selection.Context,
-		Route:      string(s.Facts.Route),
-		Scope:      s.Desired.Scope.String(),
+	ready := readyEvent{
+		Event: "ready",
+		Run:   r.id,
+		UI:    r.inspectorURL,
+		Route: string(s.Facts.Route),
+		Scope: s.Desired.Scope.String(),
 	}
+	// Otherwise these two would lead a script to another cluster.
+	if client := s.Planner.Client; client.IsAsInContext() {
+		ready.Kubeconfig = strings.Join(client.Selection.Files(), string(os.PathListSeparator))
+		ready.Context = client.Selection.Context
+	}
+	return ready
 }
 
 // describe tells the records and the views what the run now is.

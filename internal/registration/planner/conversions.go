@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"go.uber.org/zap"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -21,6 +22,7 @@ import (
 func (p Planner) installCRDs(ctx context.Context, request Request) error {
 	installer := registration.Installer{Client: p.Client, Sandbox: p.Sandbox, Intercepted: request.interceptedCRDs()}
 	installed, err := installer.Install(ctx, request.Input.CRDs)
+	p.Log.Info("installing CRDs", zap.Strings("created", installed.Created), zap.Error(err))
 	if created := installed.Created; len(created) > 0 && !p.Sandbox {
 		p.Report.Say("installed %s, which will stay: %s", words.Count(len(created), "CRD"), words.List(created))
 	}

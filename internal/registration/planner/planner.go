@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 
+	"go.uber.org/zap"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -37,6 +38,7 @@ type Planner struct {
 	Advertised bool
 	Relay      tunnel.PodOptions
 	Report     Reporter
+	Log        *zap.Logger
 }
 
 func (p Planner) installsCRDs(request Request) bool { return request.InstallCRDs || p.Sandbox }

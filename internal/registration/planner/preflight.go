@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 
+	"go.uber.org/zap"
+
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/registration/inventory"
@@ -89,7 +91,7 @@ func (p Planner) chooseRoute(ctx context.Context, request Request) (_ Route, arc
 	isLocal := p.Client.IsLoopback()
 	if p.Route == Direct && !isLocal {
 		return "", "", fmt.Errorf("the API server at %s is not on this machine; "+
-			"say where it reaches this one with --advertise HOST, or use --route relay", p.Client.Config.Host)
+			"say where it reaches this one with --advertise HOST, or use --route relay", p.Client.Address())
 	}
 	if p.Route != Direct {
 		nodes := p.Client.SampleNodes(ctx)
@@ -115,7 +117,9 @@ func (p Planner) RemoveDeadRuns(ctx context.Context, facts Facts) (Facts, error)
 			continue
 		}
 		run.Alive = false // an earlier generation is not to be marked as stopped
-		if _, err := run.Remove(ctx, p.Client, facts.User); err != nil {
+		_, err := run.Remove(ctx, p.Client, facts.User)
+		p.Log.Info("removing a dead generation", zap.String("dead", run.Generation), zap.Error(err))
+		if err != nil {
 			p.Report.WarnOnce("%v; try whdev down", err)
 			continue
 		}

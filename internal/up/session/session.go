@@ -47,12 +47,12 @@ type Options struct {
 // Session is for one goroutine at a time.
 type Session struct {
 	Options
-	// Facts and Desired are set by Plan.
+	// These are set by Plan.
 	Facts   planner.Facts
 	Desired registration.Desired
+	route   route.Route
 
 	// These are set by OpenRoute.
-	route        route.Route
 	router       *router
 	registration *registration.Registration
 
@@ -62,6 +62,7 @@ type Session struct {
 // New returns a session that has changed nothing yet.
 func New(options Options) *Session {
 	options.Log = options.Log.With(zap.String("generation", options.Planner.Generation))
+	options.Planner.Log = options.Log
 	return &Session{Options: options}
 }
 
@@ -73,7 +74,7 @@ func (s *Session) step(name, result string, start time.Time) {
 	}
 }
 
-// Plan checks the cluster, removes dead runs, and decides what to register.
+// Plan checks the cluster, removes dead runs, decides what to register, and chooses the route.
 func (s *Session) Plan(ctx context.Context, request planner.Request) error {
 	start := time.Now()
 	facts, err := s.Planner.Preflight(ctx, request)
@@ -89,7 +90,7 @@ func (s *Session) Plan(ctx context.Context, request planner.Request) error {
 		return err
 	}
 	s.step("cluster", fmt.Sprintf("context %s, as %s", s.Planner.Client.ContextName(), s.Facts.User), start)
-	return nil
+	return s.chooseRoute(ctx)
 }
 
 // Replan decides what to register after a save. It leaves the registration as it is.
@@ -117,9 +118,6 @@ func (s *Session) decide(
 // From then on, lost is told when the session breaks.
 func (s *Session) OpenRoute(ctx context.Context, lost func(error)) error {
 	start := time.Now()
-	if err := s.chooseRoute(ctx); err != nil {
-		return err
-	}
 	if err := s.begin(ctx); err != nil {
 		return err
 	}

@@ -19,7 +19,8 @@ import (
 	"github.com/whdev/whdev/internal/webhook"
 )
 
-// copyOf points a configuration's webhooks at the run, within its scope.
+// copyOf points a configuration's webhooks at the run, within its scope. The copy's
+// metadata is set by Register, or for an intercept by interceptingCopy.
 func (d Desired) copyOf(given webhook.Configuration, endpoint Endpoint, tapped bool) webhook.Configuration {
 	inScope := admissionv1.MatchCondition{Name: names.ScopeCondition, Expression: d.Scope.Expression(d.SharedNamespace)}
 	made := webhook.NewConfiguration(given.Kind, given.Name)
@@ -58,6 +59,7 @@ func (d Desired) Validate(ctx context.Context, client *kube.Client) error {
 func collectionOf(kind string) string { return names.RefOf(kind, "").Path() }
 
 // put creates one of the run's configurations, or replaces its webhooks if they have changed.
+// It never updates the metadata.
 func (r *Registration) put(ctx context.Context, c webhook.Configuration) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

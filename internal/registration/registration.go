@@ -7,11 +7,13 @@
 //
 // To add an object to what a run puts in a cluster:
 //
-//  1. Create it in Register, with the metadata of owner.Role.Owned. It is then deleted with the run.
-//     (The relay's own objects are in package tunnel.)
-//  2. If requests depend on it, or it is an edit to someone else's object, the garbage collector is
-//     not enough. Add a step to undo.Plan, list it in Desired.Plan, and grant it in owner/rules.go.
-//  3. Add the user's permission for it to planner/permissions.go and to docs/clusters.md.
+//  1. Create it. The relay's objects are in package tunnel. Any other goes in Register, which runs
+//     again at each Update, so allow for it existing. Give it the metadata of owner.Role.Owned.
+//  2. Give it a step in the undo plan, as package undo describes, and list it in Desired.Plan. The
+//     ownerReference alone is enough only for the relay's objects: a sandbox has no garbage collector.
+//  3. Add the user's permission for it to planner/permissions.go and docs/clusters.md, and run
+//     "make transcripts".
+//  4. Add its kind to runObjectPaths in e2e/harness, so that the tests of every ending look for it.
 package registration
 
 import (

@@ -31,12 +31,12 @@ type Item struct {
 // FromCall repeats a recorded call.
 func FromCall(name string, call *records.Call) Item {
 	item := Item{Name: name, Request: Request{Hook: call.Hook, Review: call.Review, Body: call.Request}}
-	item.Request.Hook.Tapped = false
+	item.Request.Hook.Tapped = false // a replay goes to the local webhook, even if the installed one answered then
 	if call.Redacted && bytes.Contains(call.Request, []byte(redact.Marker)) {
 		item.Redacted = true
 		item.Request.Body = redact.StandIns(call.Request)
 	}
-	if call.Verdict != "" { // without one it is only an input
+	if call.Verdict != "" { // a saved input of check has no verdict to compare with
 		item.Recorded = call
 	}
 	return item

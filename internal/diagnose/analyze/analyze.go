@@ -7,8 +7,9 @@
 //   - no answer came: Explain
 //   - the HTTP status, or the server itself: httpError and explainServer
 //   - the review does not decode or verify: judgeAdmission
-//   - the patch does not apply: applyPatch
-//   - the patch applies, and does harm: the list in judgeResult
+//   - the patch itself, and whether it applies: applyPatch
+//   - what an applied patch does to the object: judgeResult, whose second list
+//     is skipped for a patch that only sets labels and annotations
 //   - why the webhook denied or crashed: the list in explainAdmission
 //   - a conversion: judgeConversion and explainConversion
 //

@@ -47,7 +47,8 @@ func (c *call) judgeResult(operations []operation) {
 
 	// Setting single labels and annotations, the commonest patch, can do no
 	// other harm, and the objects need not be parsed for it.
-	if !slices.ContainsFunc(operations, func(op operation) bool { return !setsOneKey.MatchString(op.Path) }) {
+	changesMore := func(op operation) bool { return !setsOneKey.MatchString(op.Path) }
+	if !slices.ContainsFunc(operations, changesMore) {
 		return
 	}
 	r.before = jsondoc.Parse(c.Review.Object)

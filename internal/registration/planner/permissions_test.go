@@ -88,10 +88,14 @@ func TestEachPartOfARunAddsItsOwnPermissions(t *testing.T) {
 
 func TestARefusalNamesWhatIsMissingAndGrantsAll(t *testing.T) {
 	needed := needs{relay: &tunnel.PodOptions{}, tappedIn: []string{"shop"}}.permissions()
-	text := missingPermissions("bob", []kube.Permission{needed[0], needed[3]}, needed).Error()
+	missing := []kube.Permission{
+		{Group: "rbac.authorization.k8s.io", Resource: "clusterroles", Verbs: verbs("create delete")},
+		{Resource: "services", Namespace: "shop", Verbs: verbs("get")},
+	}
+	text := missingPermissions("bob", missing, needed).Error()
 	for _, part := range []string{
 		"bob lacks these permissions",
-		"\n  create, delete, get, list, patch, watch clusterroles.rbac.authorization.k8s.io\n  get services in shop\n",
+		"\n  create, delete clusterroles.rbac.authorization.k8s.io\n  get services in shop\n",
 		"With --relay-namespace NAME",
 		"resources: [pods/exec]",
 	} {

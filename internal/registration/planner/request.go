@@ -15,7 +15,9 @@ import (
 // crdPrefix marks a target of --intercept as a CRD.
 const crdPrefix = "crd/"
 
-// Options are the flags of "whdev up" that say what to register. They can change while a run goes on.
+// Options are the flags of "whdev up" that say what to register. Decide turns them into a
+// registration.Desired, and does so again when whdev.yaml is saved. So Registration.Update must be
+// able to apply a change to each, or else Registration.CanBecome must refuse it.
 type Options struct {
 	manifests.Sources
 	Only          []string

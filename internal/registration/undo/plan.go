@@ -2,6 +2,14 @@
 // watchdog, the relay and "whdev down" all run this same code, any number of times and at once.
 // A Plan lists the work, and Execute does it.
 //
+// To add a kind of step:
+//
+//  1. Give Plan a field for it, with omitempty. An earlier whdev ignores that field, and leaves the
+//     object to the garbage collector. If that could harm a cluster, raise Version and still read 1.
+//  2. Carry the field in Plan.With, and check its names in Plan.Own.
+//  3. Undo it in Plan.Revert, with deleteOwned for an object of the run's.
+//  4. Grant that to the relay in owner/rules.go, and read the rule back in Plan.add.
+//
 // It imports only the standard library, because the relay does.
 package undo
 

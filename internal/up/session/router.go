@@ -11,8 +11,8 @@ import (
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
-// router is the registration.Router. It gives the hooks to the proxy, and keeps the
-// route's configuration with the certificate that the API server verifies.
+// router is the registration.Router. It passes hooks on to the proxy, and settings on to
+// the route. To those settings it adds the serving certificate, which it issues and renews.
 type router struct {
 	*proxy.Proxy
 	route route.Route

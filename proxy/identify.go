@@ -12,8 +12,9 @@ import (
 	"time"
 )
 
-// These questions reach no webhook's handler. They are asked only of a server
-// that has failed a call and never answered one, to learn what it speaks.
+// This file finds out which protocol a local server speaks. A question is a handshake or an
+// OPTIONS request on a connection of its own, so it reaches no webhook's handler. Questions
+// are asked only of a server that has failed a call and never answered one.
 
 // The protocols' names in a TLS handshake.
 const http1, http2 = "http/1.1", "h2"
@@ -34,7 +35,7 @@ func refusesPlainHTTP(status int, body []byte) bool {
 // protocolMismatch returns OnlyTLS or OnlyHTTP2 if that is why a call has failed, and 0 otherwise.
 func (t *Target) protocolMismatch(ctx context.Context, s *server) FailureKind {
 	switch {
-	case t.isVerified(s):
+	case t.isVerified(s): // it has answered in this protocol, so the call failed for another reason
 	case s.tls.Load():
 		if t.takesOnlyHTTP2OverTLS(ctx) {
 			return OnlyHTTP2
@@ -71,7 +72,7 @@ func askOn(ctx context.Context, conn net.Conn, question func(context.Context, ne
 // answersHTTP1 is a question for ask or askOn.
 func answersHTTP1(_ context.Context, conn net.Conn) bool {
 	const request = "OPTIONS * HTTP/1.1\r\nHost: localhost\r\nUser-Agent: whdev\r\nConnection: close\r\n\r\n"
-	_, _ = io.WriteString(conn, request) // the read tells
+	_, _ = io.WriteString(conn, request) // after a failed write, the read fails too
 	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	if err != nil {
 		return false
@@ -117,7 +118,7 @@ func (t *Target) takesPlainHTTP2(ctx context.Context) bool {
 		typeOffset    = 3
 	)
 	return t.ask(ctx, func(_ context.Context, conn net.Conn) bool {
-		_, _ = io.WriteString(conn, preface+emptySettings) // the read tells
+		_, _ = io.WriteString(conn, preface+emptySettings) // after a failed write, the read fails too
 		header := make([]byte, len(emptySettings))
 		_, err := io.ReadFull(conn, header)
 		return err == nil && header[0] == 0 && header[typeOffset] == emptySettings[typeOffset]

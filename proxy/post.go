@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -114,7 +115,7 @@ func (t *Target) classify(ctx context.Context, err error) FailureKind {
 		return BadHandshake
 	}
 
-	if !pauseFor(ctx, deathDelay) {
+	if timeouts.Sleep(ctx, deathDelay) != nil {
 		return TooSlow
 	}
 	if kind := t.protocolMismatch(ctx, t.current()); kind != 0 {

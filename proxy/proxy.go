@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -152,7 +153,7 @@ func (p *Proxy) forward(ex *Exchange, deadline time.Time) {
 			return
 		}
 		mayReturnInTime := p.noteAway() <= restartWindow && time.Until(deadline) >= lastTry
-		if !mayReturnInTime || !pauseFor(p.life, retryEvery) {
+		if !mayReturnInTime || timeouts.Sleep(p.life, retryEvery) != nil {
 			return
 		}
 	}
@@ -163,16 +164,6 @@ func (p *Proxy) noteAway() time.Duration {
 	now := time.Now()
 	p.awaySince.CompareAndSwap(0, now.UnixNano())
 	return now.Sub(time.Unix(0, p.awaySince.Load()))
-}
-
-// pauseFor returns false if ctx ends first.
-func pauseFor(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pause):
-		return true
-	}
 }
 
 // attempt leaves a call that misses its deadline running, to see how it ends.

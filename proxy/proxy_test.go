@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/tunnel/wire"
 )
 
@@ -52,7 +53,7 @@ func (r *rig) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, dialError{kind: NotListening, error: io.EOF}
 	}
 	r.calls.Add(1)
-	if !pauseFor(request.Context(), r.takes) {
+	if timeouts.Sleep(request.Context(), r.takes) != nil {
 		return nil, request.Context().Err()
 	}
 	answer := httptest.NewRecorder()

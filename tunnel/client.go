@@ -21,8 +21,6 @@ import (
 )
 
 const (
-	// silenceLimit is how long the relay's pings may stay away before the client dials again.
-	silenceLimit = 4 * timeouts.Ping
 	// configureLimit leaves room for a reconnect while the relay checks its settings.
 	configureLimit = 2 * timeouts.Reconnect
 	// byeLimit is the wait for the relay to answer a goodbye.
@@ -142,18 +140,8 @@ func (c *Client) keepLinked(ctx context.Context) error {
 
 // backOff waits for pause or the end of ctx, and returns the next pause.
 func backOff(ctx context.Context, pause time.Duration) time.Duration {
-	pauseFor(ctx, pause)
+	_ = timeouts.Sleep(ctx, pause) // the caller sees ctx end
 	return min(2*pause, maxPause)
-}
-
-// pauseFor returns false if ctx ends first.
-func pauseFor(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pause):
-		return true
-	}
 }
 
 // Configure gives the relay its settings and waits until it has applied them.
@@ -206,7 +194,7 @@ func (c *Client) serve(parent context.Context, link *wire.Link) error {
 	go func() {
 		defer link.Close() // which ends Receive
 		if awaitSilence(ctx, link) {
-			cancel(fmt.Errorf("nothing came from the relay for %s", silenceLimit))
+			cancel(fmt.Errorf("nothing came from the relay for %s", timeouts.Redial))
 		}
 	}()
 
@@ -228,7 +216,7 @@ func (c *Client) serve(parent context.Context, link *wire.Link) error {
 func awaitSilence(ctx context.Context, link *wire.Link) bool {
 	tick := time.NewTicker(timeouts.Ping / 4)
 	defer tick.Stop()
-	for link.Silence() < silenceLimit {
+	for link.Silence() < timeouts.Redial {
 		select {
 		case <-ctx.Done():
 			return false

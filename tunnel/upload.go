@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/whdev/whdev/internal/base/timeouts"
 )
 
 const (
@@ -72,7 +74,7 @@ func (r *Relay) Upload(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if try == uploadTries || isRefusal(err) || !pauseFor(ctx, time.Duration(try)*uploadPause) {
+		if try == uploadTries || isRefusal(err) || timeouts.Sleep(ctx, time.Duration(try)*uploadPause) != nil {
 			return fmt.Errorf("sending the relay to pod %s/%s: %w; the image must have busybox's tools, "+
 				"and where exec is forbidden use an image with the relay in it (--relay-image with --relay-prebuilt)",
 				r.Namespace, r.Name, err)

@@ -60,14 +60,19 @@ func TestAsImpersonatesWhdevAndItsCommand(t *testing.T) {
 		return h.Has(u.Run(h.AnyStatus, "status", "--as", "alice").All(), "No runs")
 	})
 	u.Example("python")
-	up := u.Up(append(flags, "--to", u.FreePort())...)
-	u.Contains(up.Output(), "as alice", "alice's for cluster-scoped objects", "kubectl --as alice")
+	// Behind the gateway, the command cannot choose to be someone else.
+	for writes, chosen := range map[string]string{"allow": "", "dry-run": "bob"} {
+		up := u.Up(append(flags, "--writes", writes, "--to", u.FreePort())...)
+		u.Contains(up.Output(), "as alice", "alice's for cluster-scoped objects", "kubectl --as alice")
 
-	commands, err := kube.Connect(kube.Selection{Kubeconfig: stateOf(u).CommandKubeconfig(up.Ready.Run)})
-	u.Must(err)
-	user, err := commands.WhoAmI(t.Context())
-	u.Must(err)
-	u.Equal(user.Username, "alice")
+		kubeconfig := stateOf(u).CommandKubeconfig(up.Ready.Run)
+		commands, err := kube.Connect(kube.Selection{Kubeconfig: kubeconfig, Overrides: kube.Overrides{As: chosen}})
+		u.Must(err)
+		user, err := commands.WhoAmI(t.Context())
+		u.Must(err)
+		u.Equal(user.Username, "alice")
+		up.Stop()
+	}
 }
 
 func debugLog(u *h.User, up *h.Up) string {

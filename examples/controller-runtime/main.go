@@ -48,10 +48,11 @@ func main() {
 	scheme.AddKnownTypeWithName(v2.WithKind("Widget"), &Widget{})
 
 	port, _ := strconv.Atoi(os.Getenv("WHDEV_PORT")) // without it, and without a directory, the defaults apply
+	server := webhook.NewServer(webhook.Options{Host: "127.0.0.1", Port: port, CertDir: os.Getenv("WHDEV_CERT_DIR")})
 	manager, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{
 		Scheme:        scheme,
 		Metrics:       metrics.Options{BindAddress: "0"},
-		WebhookServer: webhook.NewServer(webhook.Options{Port: port, CertDir: os.Getenv("WHDEV_CERT_DIR")}),
+		WebhookServer: server,
 	})
 	if err != nil {
 		log.Fatal(err)

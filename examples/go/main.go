@@ -78,6 +78,6 @@ func main() {
 	port := cmp.Or(os.Getenv("WHDEV_PORT"), "9443")
 	certFile := cmp.Or(os.Getenv("WHDEV_TLS_CERT"), "tls.crt")
 	keyFile := cmp.Or(os.Getenv("WHDEV_TLS_KEY"), "tls.key")
-	server := &http.Server{Addr: ":" + port, Handler: routes, ReadHeaderTimeout: 10 * time.Second}
+	server := &http.Server{Addr: "127.0.0.1:" + port, Handler: routes, ReadHeaderTimeout: 10 * time.Second}
 	log.Fatal(server.ListenAndServeTLS(certFile, keyFile))
 }

@@ -32,4 +32,4 @@ https.createServer({ cert: fs.readFileSync(WHDEV_TLS_CERT), key: fs.readFileSync
     console.error(error);
     outgoing.writeHead(500).end();
   }
-}).listen(WHDEV_PORT);
+}).listen(WHDEV_PORT, "127.0.0.1");

@@ -17,6 +17,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/rawclient"
 	"github.com/whdev/whdev/internal/registration/owner"
@@ -170,15 +171,7 @@ func untilAccepted(ctx context.Context, try func(context.Context) bool) error {
 				succeed()
 			}
 		}()
-		sleep(tries, pause)
+		_ = timeouts.Sleep(tries, pause) // the loop sees the end
 	}
 	return context.Cause(ctx)
-}
-
-// sleep returns early when ctx ends.
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
 }

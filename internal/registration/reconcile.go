@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/webhook"
@@ -76,7 +77,7 @@ func (r *Registration) Reconcile(ctx context.Context) error {
 // explainRevert tells who took the run's edit away, which decides whether the run is rebuilt.
 func (r *Registration) explainRevert(ctx context.Context, reverted *revertedError) error {
 	// The run's own clean-up, by the relay or the watchdog, looks the same at first.
-	sleep(ctx, cleanUpTime)
+	_ = timeouts.Sleep(ctx, cleanUpTime) // the edit is gone, whether or not ctx has ended
 	if err := r.checkNothingDeleted(ctx); err != nil {
 		return err
 	}

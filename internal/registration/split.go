@@ -69,7 +69,7 @@ func (r *Registration) splitFor(
 		return split, nil
 	}
 	if installed.Service == nil {
-		split.ConversionClientConfig = new(upstreamOf(installed, nil))
+		split.Installed = new(upstreamOf(installed, nil))
 		return split, nil
 	}
 
@@ -88,7 +88,7 @@ func (r *Registration) splitFor(
 	hasRelay := r.endpoint.Service != nil
 	isExternalName := service != nil && service.Spec.Type == corev1.ServiceTypeExternalName
 	if hasRelay || isExternalName {
-		split.ConversionClientConfig = new(upstreamOf(installed, service))
+		split.Installed = new(upstreamOf(installed, service))
 		return split, nil
 	}
 	// On the direct route whdev cannot reach a Service. An API server on this machine probably cannot either.

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/whdev/whdev/internal/base/parallel"
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/webhook/callerror"
 	"github.com/whdev/whdev/tunnel/wire"
@@ -108,7 +109,9 @@ func (r *Registration) diagnose(ctx context.Context) *UnreachableError {
 	if err := r.put(ctx, r.probe.configuration(r.kinds[0], admissionv1.Fail)); err != nil {
 		return &UnreachableError{Failure: err.Error()}
 	}
-	sleep(ctx, loadTime)
+	if timeouts.Sleep(ctx, loadTime) != nil {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, diagnoseTimeout)
 	defer cancel()
 	result := r.probe.send(ctx, r.client, r.kinds)

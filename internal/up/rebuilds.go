@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/registration"
 )
 
@@ -60,10 +61,8 @@ func (b *rebuilds) hasTakenTooLong() bool { return time.Since(b.lostAt) > maxOut
 
 // pause waits before a try to reconnect. The first after a ready session comes at once.
 func (b *rebuilds) pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(b.nextPause):
+	if err := timeouts.Sleep(ctx, b.nextPause); err != nil {
+		return err
 	}
 	b.nextPause = min(2*b.nextPause+pauseStep, longestPause)
 	return nil

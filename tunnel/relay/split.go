@@ -30,10 +30,10 @@ type split struct {
 // newSplit fails if the relay could not keep up a conversion that works without it.
 func newSplit(spec wire.Split, lost func(error)) (*split, error) {
 	s := &split{Split: spec, lost: lost}
-	if spec.ConversionClientConfig == nil {
+	if spec.Installed == nil {
 		return s, nil
 	}
-	installed, err := newUpstream(*spec.ConversionClientConfig)
+	installed, err := newUpstream(*spec.Installed)
 	if err != nil {
 		return nil, err
 	}

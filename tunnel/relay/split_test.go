@@ -83,7 +83,7 @@ func TestEachObjectMeetsItsOwnConversionWebhook(t *testing.T) {
 	}{
 		{wire.Split{}, "a=none mine=laptop b=none mine=laptop"},
 		{
-			wire.Split{ConversionClientConfig: installed, Health: wire.Working},
+			wire.Split{Installed: installed, Health: wire.Working},
 			"a=installed mine=laptop b=installed mine=laptop",
 		},
 		{
@@ -171,7 +171,7 @@ func TestAFaultyPartFailsTheWhole(t *testing.T) {
 func TestAWorkingConversionWebhookMustStayWithinReach(t *testing.T) {
 	server, installed := installedWebhook(t)
 	var lost error
-	spec := wire.Split{ConversionClientConfig: installed, Health: wire.Unknown}
+	spec := wire.Split{Installed: installed, Health: wire.Unknown}
 	s, err := newSplit(spec, func(cause error) { lost = cause })
 	if err != nil {
 		t.Fatal(err)
@@ -203,7 +203,7 @@ func TestAnUnchangedSplitKeepsWhatItHasSeen(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, installed := installedWebhook(t)
-	splits := map[string]wire.Split{"/a": {ConversionClientConfig: installed}}
+	splits := map[string]wire.Split{"/a": {Installed: installed}}
 	config := wire.Config{CertPEM: pair.CertPEM, KeyPEM: pair.KeyPEM, Splits: splits}
 	server := NewServer(nil)
 	var got []string

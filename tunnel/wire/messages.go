@@ -57,9 +57,9 @@ type Config struct {
 type Split struct {
 	// Namespaces are those whose objects go to the laptop.
 	Namespaces []string
-	// ConversionClientConfig takes the other objects, and Health is how it was before the run.
-	ConversionClientConfig *Upstream `json:"Converter"`
-	Health                 Health
+	// Installed takes the other objects, and Health is how it was before the run.
+	Installed *Upstream `json:"Converter"`
+	Health    Health
 	// Unavailable says why nothing converts the other objects.
 	Unavailable string
 }

@@ -126,7 +126,7 @@ func TestMalformedStreamsAreRefused(t *testing.T) {
 func TestSplitKeepsItsKeysOnTheWire(t *testing.T) {
 	var split Split
 	err := json.Unmarshal([]byte(`{"Converter":{"URL":"https://a"},"Health":2}`), &split)
-	want := Split{ConversionClientConfig: &Upstream{URL: "https://a"}, Health: Broken}
+	want := Split{Installed: &Upstream{URL: "https://a"}, Health: Broken}
 	if err != nil || !reflect.DeepEqual(split, want) {
 		t.Errorf("got %+v, %v", split, err)
 	}

@@ -10,8 +10,8 @@ import (
 )
 
 // controlledByOthers says how another user could change what a directory holds.
-// Above the target a sticky directory such as /tmp is safe, and so is a group
-// that is the user's own.
+// IsTarget is true for the directory that is to hold private files, and false for its
+// parents. A sticky parent such as /tmp is safe, and so is a group that is the user's own.
 func controlledByOthers(info fs.FileInfo, isTarget bool) string {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	if !ok {

@@ -1,6 +1,7 @@
 // Package timeouts names the durations that only work in a certain order, because the laptop,
 // the relay and other people's whdev each act on one of them. Its test states that order. A
-// timeout that matters to one package alone stays in that package.
+// timeout that matters to one package alone stays in that package. Sleep is the pause
+// that can be cancelled; for polling, use k8s.io/apimachinery/pkg/util/wait.
 //
 // It imports only the standard library, because the relay uses it.
 package timeouts

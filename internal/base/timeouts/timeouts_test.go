@@ -1,7 +1,10 @@
 package timeouts
 
 import (
+	"context"
+	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -35,4 +38,18 @@ func TestOrder(t *testing.T) {
 			t.Errorf("%s must be less than %s, so that %s", test.shorter, test.longer, test.reason)
 		}
 	}
+}
+
+func TestSleepEndsWithItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		interrupted := errors.New("interrupted")
+		ctx, cancel := context.WithTimeoutCause(t.Context(), 3*time.Second, interrupted)
+		defer cancel()
+		start := time.Now()
+		first := Sleep(ctx, time.Second)
+		second := Sleep(ctx, time.Hour)
+		if first != nil || !errors.Is(second, interrupted) || time.Since(start) != 3*time.Second {
+			t.Errorf("got %v and %v, after %s", first, second, time.Since(start))
+		}
+	})
 }

@@ -141,13 +141,3 @@ func updateWith(all ...findings.Finding) *records.Update {
 	}
 	return &records.Update{Findings: all}
 }
-
-// pause waits for the duration, unless ctx ends first.
-func pause(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-time.After(duration):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

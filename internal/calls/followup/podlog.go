@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/internal/diagnose/backend"
@@ -29,7 +30,7 @@ func (c *Checker) podLog(ctx context.Context, ex *proxy.Exchange, _ analyze.Repo
 	client := c.cluster()
 	pods := podsOf(ctx, client, ex.Hook)
 	for _, delay := range []time.Duration{logDelay, restartDelay} {
-		if pause(ctx, delay) != nil {
+		if timeouts.Sleep(ctx, delay) != nil {
 			return nil
 		}
 		for _, pod := range pods[:min(len(pods), maxPodLogs)] {

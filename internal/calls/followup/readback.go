@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/internal/diagnose/findings"
@@ -125,7 +126,7 @@ func (h history) storedBy(ctx context.Context, ex *proxy.Exchange) (json.RawMess
 // awaitChange returns the object once it has another resourceVersion than base.
 func (h history) awaitChange(ctx context.Context, base string) (json.RawMessage, error) {
 	for delay := firstReadAfter; delay <= longestReadPause; delay *= 2 {
-		if err := pause(ctx, delay); err != nil {
+		if err := timeouts.Sleep(ctx, delay); err != nil {
 			return nil, err
 		}
 		current, err := kube.Into[json.RawMessage](ctx, h.request().Suffix(h.review.Name))

@@ -36,7 +36,7 @@ func FromCall(name string, call *records.Call) Item {
 		item.Redacted = true
 		item.Request.Body = redact.StandIns(call.Request)
 	}
-	if call.Verdict != "" { // a saved input of check has no verdict to compare with
+	if call.Verdict != "" { // a file may have a request and no recorded answer
 		item.Recorded = call
 	}
 	return item

@@ -12,10 +12,12 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -107,7 +109,16 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		})
 		return
 	}
+	if client.Config.Impersonate.UserName != "" {
+		dropImpersonation(r.Header)
+	}
 	g.forwarder(server, client.API.Client.Transport).ServeHTTP(w, r)
+}
+
+// dropImpersonation keeps a process to the user that whdev impersonates. With headers of
+// the process's own, client-go would leave that user out.
+func dropImpersonation(header http.Header) {
+	maps.DeleteFunc(header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Impersonate-") })
 }
 
 func (g *Gateway) forwarder(server *url.URL, asTheUser http.RoundTripper) http.Handler {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/whdev/whdev/internal/base/parallel"
+	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/kube/rawclient"
 )
@@ -77,10 +78,8 @@ func Retry(ctx context.Context, pause time.Duration, try func() error) error {
 		if err == nil {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if timeouts.Sleep(ctx, pause) != nil {
 			return err
-		case <-time.After(pause):
 		}
 	}
 }

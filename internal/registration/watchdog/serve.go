@@ -102,10 +102,8 @@ func (o *orders) undoInTwoPasses(ctx context.Context) error {
 	if err := undo.Retry(ctx, retryPause, func() error { return o.each(ctx, undo.Revert) }); err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(writeInFlight):
+	if err := timeouts.Sleep(ctx, writeInFlight); err != nil {
+		return err
 	}
 	return undo.Retry(ctx, retryPause, func() error { return o.each(ctx, undo.Execute) })
 }

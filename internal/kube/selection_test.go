@@ -178,7 +178,7 @@ func (podLoader) RawConfig() (clientcmdapi.Config, error) { return *clientcmdapi
 func (podLoader) Namespace() (string, bool, error)        { return "default", false, nil }
 
 func TestInAPodNoFlagIsSilentlyIgnored(t *testing.T) {
-	refusals := map[string]string{"": "", "--as bob": "cannot use --as", "--token a": "cannot use --token"}
+	refusals := map[string]string{"": "", "--as bob": "cannot use --as", "--user a": "cannot use --user"}
 	for flags, want := range refusals {
 		_, err := connect(parseFlags(t, flags), podLoader{})
 		checkRefusal(t, flags, err, want)

@@ -62,15 +62,23 @@ func TestTheDebugLogLeavesOutAFailedCommand(t *testing.T) {
 	t.Parallel()
 	u := h.NewUser(t)
 	u.Need("sh")
-	u.Contains(u.Run(1, "up", "--mutate", "pods=/mutate", "--to", u.FreePort(),
-		"--", "sh", "-c", "echo "+password+"; exit 3").All(), password)
+	commands := [][]string{
+		{"sh", "-c", "echo " + password + "; exit 3"},
+		{"TOKEN=" + password, "sh"}, // which only a shell would take for an assignment
+	}
+	for _, command := range commands {
+		args := append([]string{"up", "--mutate", "pods=/mutate", "--to", u.FreePort(), "--"}, command...)
+		u.Contains(u.Run(1, args...).All(), password)
+	}
 
 	logs, err := filepath.Glob(filepath.Join(stateOf(u).Runs(), "*", "debug.log"))
-	if err != nil || len(logs) != 1 {
+	if err != nil || len(logs) != len(commands) {
 		t.Fatalf("got %q, %v", logs, err)
 	}
-	log, err := os.ReadFile(logs[0])
-	u.Must(err)
-	u.Contains(string(log), "the run has failed", "the webhook's command or its build failed")
-	u.Lacks(string(log), password)
+	for _, path := range logs {
+		log, err := os.ReadFile(path)
+		u.Must(err)
+		u.Contains(string(log), "the run has failed", "the webhook's command or its build failed")
+		u.Lacks(string(log), password)
+	}
 }

@@ -150,7 +150,8 @@ func (s *Supervisor) launch(role string, argv, env []string, line func(string)) 
 		s.Report.Output(role, text)
 	})
 	if err != nil {
-		s.Log.Info(role+": cannot start", zap.Error(err))
+		// The error quotes the command, whose first word may be a misplaced NAME=SECRET.
+		s.Log.Info(role+": cannot start", zap.Bool("notFound", errors.Is(err, exec.ErrNotFound)))
 		return nil, err
 	}
 	s.Log.Info(role+": started", zap.Int("pid", tree.ID()))

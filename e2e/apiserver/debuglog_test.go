@@ -71,7 +71,7 @@ func TestTheDebugLogLeavesOutAFailedCommand(t *testing.T) {
 		u.Contains(u.Run(1, args...).All(), password)
 	}
 
-	logs, err := filepath.Glob(filepath.Join(stateOf(u).Runs(), "*", "debug.log"))
+	logs, err := filepath.Glob(filepath.Join(u.State.Runs(), "*", "debug.log"))
 	if err != nil || len(logs) != len(commands) {
 		t.Fatalf("got %q, %v", logs, err)
 	}

@@ -3,7 +3,6 @@ package apiserver
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -12,7 +11,6 @@ import (
 	h "github.com/whdev/whdev/e2e/harness"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/names"
-	"github.com/whdev/whdev/internal/local/state"
 )
 
 const everything = `apiGroups: ["*"], resources: ["*"], verbs: ["*"]`
@@ -65,7 +63,7 @@ func TestAsImpersonatesWhdevAndItsCommand(t *testing.T) {
 		up := u.Up(append(flags, "--writes", writes, "--to", u.FreePort())...)
 		u.Contains(up.Output(), "as alice", "alice's for cluster-scoped objects", "kubectl --as alice")
 
-		kubeconfig := stateOf(u).CommandKubeconfig(up.Ready.Run)
+		kubeconfig := u.State.CommandKubeconfig(up.Ready.Run)
 		commands, err := kube.Connect(kube.Selection{Kubeconfig: kubeconfig, Overrides: kube.Overrides{As: chosen}})
 		u.Must(err)
 		user, err := commands.WhoAmI(t.Context())
@@ -77,16 +75,7 @@ func TestAsImpersonatesWhdevAndItsCommand(t *testing.T) {
 
 func debugLog(u *h.User, up *h.Up) string {
 	u.Helper()
-	text, err := os.ReadFile(filepath.Join(stateOf(u).Run(up.Ready.Run), "debug.log"))
+	text, err := os.ReadFile(filepath.Join(u.State.Run(up.Ready.Run), "debug.log"))
 	u.Must(err)
 	return string(text)
-}
-
-func stateOf(u *h.User) state.Dir {
-	for _, variable := range u.Env {
-		if dir, found := strings.CutPrefix(variable, "WHDEV_STATE_DIR="); found {
-			return state.Dir(dir)
-		}
-	}
-	return ""
 }

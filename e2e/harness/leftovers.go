@@ -37,7 +37,7 @@ func (u *User) OwnRegistered() error { return noneLeft(u.Admin, u.ownRuns(), Mut
 func (u *User) ownRuns() string {
 	u.Helper()
 	const maxGenerations = 9
-	runs, err := os.ReadDir(u.state.Runs())
+	runs, err := os.ReadDir(u.State.Runs())
 	u.Must(err)
 	var generations []string
 	for _, run := range runs {

@@ -179,7 +179,7 @@ func (u *User) installOne(document string) {
 // RemoveCRD deletes one even though its conversion webhook is gone.
 func (u *User) RemoveCRD(name string) {
 	u.Helper()
-	path := names.CRDsPath + "/" + name
+	path := names.CRDPath(name)
 	u.Patch(path, Add("/spec/conversion", `{"strategy":"None"}`))
 	u.Delete(path)
 	u.Eventually("the CRD is gone", func() error { return u.Gone(path) })

@@ -27,9 +27,10 @@ type User struct {
 	Env    []string
 	// Admin talks to the cluster directly, whatever becomes of Kubeconfig.
 	Admin *kube.Client
+	// State is where the user's whdev keeps its runs.
+	State state.Dir
 
 	clusterKubeconfig string
-	state             state.Dir
 }
 
 // NewUser makes one on the suite's cluster, or else on an API server that no other user is on.
@@ -62,10 +63,10 @@ func NewUserOn(tb testing.TB, kubeconfig string) *User {
 		Kubeconfig:        filepath.Join(home, "kubeconfig"),
 		Binary:            Binary(),
 		clusterKubeconfig: kubeconfig,
-		state:             state.Dir(filepath.Join(home, "state")),
+		State:             state.Dir(filepath.Join(home, "state")),
 	}
 	u.Env = []string{
-		"KUBECONFIG=" + u.Kubeconfig, "WHDEV_STATE_DIR=" + string(u.state), "TMPDIR=" + tempDir,
+		"KUBECONFIG=" + u.Kubeconfig, "WHDEV_STATE_DIR=" + string(u.State), "TMPDIR=" + tempDir,
 		"GORACE=atexit_sleep_ms=0", "GOFLAGS=-mod=mod -buildvcs=false",
 	}
 	if dir := os.Getenv(coverDirVariable); dir != "" {

@@ -34,7 +34,7 @@ func (e Endpoint) clientConfig(path string) admissionv1.WebhookClientConfig {
 	}
 	service := *e.Service
 	service.Path = &path
-	service.Port = new(int32(443))
+	service.Port = new(int32(webhook.DefaultPort))
 	return admissionv1.WebhookClientConfig{Service: &service, CABundle: e.CA}
 }
 

@@ -53,7 +53,7 @@ func (c *Configuration) Mutating() bool { return c.Kind == MutatingKind }
 
 // Ref says where the API serves the configuration.
 func (c *Configuration) Ref() names.Ref {
-	return names.Ref{Resource: strings.ToLower(c.Kind) + "s", Name: c.Name}
+	return names.RefOf(c.Kind, c.Name)
 }
 
 // String names the configuration as kubectl does.

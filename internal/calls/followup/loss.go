@@ -36,7 +36,7 @@ type suspects struct {
 func readSuspects(ctx context.Context, client *kube.Client, hook proxy.Hook, review *webhook.Review) suspects {
 	s := suspects{review: review}
 	crdName := review.Resource.Resource + "." + review.Resource.Group
-	if crd, err := kube.Get[webhook.CRD](ctx, client, names.CRDsPath+"/"+crdName); err == nil {
+	if crd, err := kube.Get[webhook.CRD](ctx, client, names.CRDPath(crdName)); err == nil {
 		for _, version := range crd.Spec.Versions {
 			if version.Name == review.Resource.Version {
 				s.crdVersion = &version

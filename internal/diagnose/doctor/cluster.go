@@ -66,9 +66,7 @@ func newClusterSnapshot(
 	}
 
 	// A run's own objects are judged by the run.
-	c.configurations = keep(installed.Configurations, func(configuration webhook.Configuration) bool {
-		return names.GenerationIn(configuration.Labels) == ""
-	})
+	c.configurations = installed.Installed()
 	c.crds = keep(c.crds, func(crd webhook.CRD) bool { return crd.Annotations[names.RedirectAnnotation] == "" })
 
 	for _, run := range installed.Runs {

@@ -149,7 +149,7 @@ func mayBeAggregated(ctx context.Context, client *kube.Client, resource schema.G
 	if scheme.Scheme.IsGroupRegistered(resource.Group) {
 		return false
 	}
-	_, err := kube.Get[metav1.PartialObjectMetadata](ctx, client, names.CRDsPath+"/"+resource.GroupResource().String())
+	_, err := kube.Get[metav1.PartialObjectMetadata](ctx, client, names.CRDPath(resource.GroupResource().String()))
 	return err != nil
 }
 

@@ -36,12 +36,7 @@ func (o *upFlags) define() *pflag.FlagSet {
 
 func (o *upFlags) defineRegistered(flags *pflag.FlagSet) {
 	r := &o.Registered
-	flags.StringArrayVarP(&r.Files, "filename", "f", nil,
-		"a `file`, directory, kustomization or - with the webhooks; repeatable (default: the kubebuilder project)")
-	flags.StringArrayVar(&r.Mutate, "mutate", nil,
-		"a mutating webhook without a manifest, as `RESOURCE=PATH`: pods=/mutate")
-	flags.StringArrayVar(&r.Validate, "validate", nil,
-		"a validating one, as `RESOURCE=PATH`: deployments.apps=/check")
+	inputFlags(flags, &r.Sources)
 	flags.StringSliceVar(&r.Only, "only", nil,
 		"only the configurations, webhooks or CRDs of these `names`")
 	flags.BoolVar(&r.InstallCRDs, "install-crds", false,
@@ -61,13 +56,8 @@ func (o *upFlags) defineRegistered(flags *pflag.FlagSet) {
 func (o *upFlags) defineWebhook(flags *pflag.FlagSet) {
 	toFlag(flags, &o.Calls.To, "")
 	certDirFlag(flags, &o.CertDir)
-	flags.StringVar(&o.Process.Build, "build", "",
-		"a shell `command` that builds while the old process serves (automatic for go run)")
-	writesFlag(flags, &o.Process.Writes, "allow")
-	flags.StringArrayVar(&o.Process.Watch, "watch", nil,
-		"reload when this `path` changes; repeatable (default: the working directory)")
-	flags.StringArrayVar(&o.Process.Ignore, "ignore", nil,
-		"do not reload for this .gitignore `pattern`; repeatable")
+	commandFlags(flags, &o.Process)
+	writesFlag(flags, &o.Launch.Writes, "allow")
 }
 
 func (o *upFlags) defineDebugging(flags *pflag.FlagSet) {

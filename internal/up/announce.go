@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kballard/go-shellquote"
-
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/ui/term"
@@ -91,7 +89,7 @@ func (r *run) announceStart(ctx context.Context, s *session.Session) {
 		rows = append(rows, banner.Row{"inspector", r.inspectorURL})
 	}
 	if r.options.Sandbox {
-		rows = append(rows, banner.Row{"kubeconfig", "export KUBECONFIG=" + shellquote.Join(ready.Kubeconfig)})
+		rows = append(rows, r.sandboxRows(ready.Kubeconfig)...)
 	}
 	rows = append(rows, banner.Row{"try", r.suggestion(s)})
 

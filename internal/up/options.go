@@ -9,8 +9,10 @@ import (
 
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/gateway"
 	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/up/callpath"
+	"github.com/whdev/whdev/internal/up/launch"
 	"github.com/whdev/whdev/internal/up/localwebhook"
 	"github.com/whdev/whdev/tunnel"
 )
@@ -27,6 +29,7 @@ type Options struct {
 	Registered planner.Options
 	Calls      callpath.Flags
 	Process    localwebhook.CommandFlags
+	Launch     launch.Flags
 	CertDir    string
 
 	Cluster kube.Selection
@@ -40,7 +43,7 @@ type Options struct {
 
 // Check finds options that are wrong in themselves or together.
 func (o Options) Check() error {
-	for _, check := range []func() error{o.checkRoute, o.Registered.Check, o.Process.Check, o.checkRelay} {
+	for _, check := range []func() error{o.checkRoute, o.Registered.Check, o.Process.Check, o.checkCommand, o.checkRelay} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -71,6 +74,13 @@ func (o Options) checkRoute() error {
 		return planner.ErrTapNeedsRelay
 	case strings.ContainsAny(o.Advertise, "/@ "):
 		return fmt.Errorf("--advertise %q: write a host or host:port, without a scheme", o.Advertise)
+	}
+	return nil
+}
+
+func (o Options) checkCommand() error {
+	if o.Launch.Writes == gateway.DryRun && !o.hasCommand() {
+		return errors.New("--writes dry-run needs the webhook's command: whdev up ... -- COMMAND")
 	}
 	return nil
 }

@@ -8,12 +8,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/names"
-	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/registration/planner"
-	"github.com/whdev/whdev/internal/up/banner"
 	"github.com/whdev/whdev/internal/up/callpath"
 	"github.com/whdev/whdev/internal/up/session"
 )
@@ -124,7 +121,7 @@ func (r *run) runSession(ctx context.Context, s *session.Session, lostAt time.Ti
 // startSession is the start-up sequence in the cluster.
 func (r *run) startSession(ctx context.Context, s *session.Session, lost func(error)) error {
 	request := r.input.Request
-	if r.command != nil && r.command.WillStartWriting() && !request.Alongside {
+	if r.command != nil && r.launch.WillStartWriting() && !request.Alongside {
 		request.Controllers = r.input.Deployments()
 	}
 	if err := s.Plan(ctx, request); err != nil {
@@ -139,6 +136,9 @@ func (r *run) startSession(ctx context.Context, s *session.Session, lost func(er
 		return err
 	}
 	if r.command != nil {
+		if err := r.launch.Prepare(ctx); err != nil {
+			return err
+		}
 		if err := r.command.Start(ctx); err != nil {
 			return err
 		}
@@ -180,44 +180,6 @@ func (r *run) maintain(ctx context.Context, s *session.Session) error {
 	}
 }
 
-// applySave registers the saved input. A broken edit keeps the last good one.
-func (r *run) applySave(ctx context.Context, s *session.Session) error {
-	start := time.Now()
-	request, desired, err := r.replan(ctx, s)
-	if err != nil {
-		if ctx.Err() == nil {
-			r.log.Warn("the saved input is not applied") // its error may quote whdev.yaml's command
-			r.console.Warn("the saved change is not applied, and the last good registration stays: %v", err)
-		}
-		return nil
-	}
-	r.options.Registered = request.Options
-	r.input.Request = request
-	if err := s.Update(ctx, desired); err != nil {
-		return err
-	}
-	r.describe(s)
-	took := words.Duration(time.Since(start))
-	r.console.Say("the registration is updated and verified again, in %s: %s", took, banner.Summary(desired))
-	return nil
-}
-
-func (r *run) replan(ctx context.Context, s *session.Session) (planner.Request, registration.Desired, error) {
-	options, err := r.env.Reread()
-	if err != nil {
-		return planner.Request{}, registration.Desired{}, err
-	}
-	if r.options.needsRestart(options) {
-		r.console.Warn("%s changes more than what is registered; start whdev again for the rest", r.env.Settings)
-	}
-	request, err := r.input.ReadAgain(options.Registered)
-	if err != nil {
-		return planner.Request{}, registration.Desired{}, err
-	}
-	desired, err := s.Replan(ctx, request)
-	return request, desired, err
-}
-
 func (r *run) warnNotBackYet(cause error) {
 	r.console.WarnOnce("the run is not back yet, and whdev keeps trying: %v", cause)
 }
@@ -244,7 +206,7 @@ func (r *run) reconnect(ctx context.Context, rebuilds *rebuilds) error {
 		}
 	}
 	if r.command != nil {
-		r.command.RenewKubeconfig()
+		r.launch.RenewKubeconfig()
 	}
 	return nil
 }

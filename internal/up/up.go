@@ -25,7 +25,6 @@ import (
 	"github.com/whdev/whdev/internal/base/debuglog"
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube"
-	"github.com/whdev/whdev/internal/local/sandbox"
 	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/registration/watchdog"
 	"github.com/whdev/whdev/internal/ui/term"
@@ -33,6 +32,7 @@ import (
 	"github.com/whdev/whdev/internal/up/connection"
 	"github.com/whdev/whdev/internal/up/console"
 	"github.com/whdev/whdev/internal/up/input"
+	"github.com/whdev/whdev/internal/up/launch"
 	"github.com/whdev/whdev/internal/up/localwebhook"
 )
 
@@ -69,6 +69,7 @@ type run struct {
 	calls        *callpath.Path
 	webhook      localwebhook.Webhook
 	command      *localwebhook.Command // nil if the user starts the webhook
+	launch       *launch.Launch
 	inspectorURL string
 }
 
@@ -210,6 +211,9 @@ func (r *run) prepareWebhook(ctx context.Context) error {
 	if !r.options.hasCommand() {
 		return nil
 	}
+	r.launch = &launch.Launch{Options: launch.Options{Flags: r.options.Launch, Kubeconfig: r.dir.CommandKubeconfig(r.id), CA: r.ca,
+		Cluster: r.cluster.Client, Watchdog: r.watchdog, Console: r.console}}
+	r.atExit.Push(r.launch.Close)
 	r.command, err = localwebhook.NewCommand(ctx, localwebhook.CommandOptions{
 		CommandFlags: r.options.Process,
 		Webhook:      r.webhook,
@@ -217,7 +221,7 @@ func (r *run) prepareWebhook(ctx context.Context) error {
 		Dir:          r.dir,
 		Manifests:    r.input.Files(),
 		Calls:        r.calls,
-		Cluster:      r.cluster.Client,
+		Launch:       r.launch,
 		Watchdog:     r.watchdog,
 		Log:          r.log,
 	})
@@ -235,23 +239,5 @@ func (r *run) startInspector(context.Context) error {
 	}
 	r.inspectorURL = url
 	r.atExit.Push(stop)
-	return nil
-}
-
-func (r *run) startSandbox(ctx context.Context) error {
-	if !r.options.Sandbox {
-		return nil
-	}
-	start := time.Now()
-	kubeconfig := filepath.Join(r.dir.Run(r.id), "kubeconfig")
-	stop, err := sandbox.Start(ctx, kubeconfig)
-	if err != nil {
-		return err
-	}
-	r.atExit.Push(stop)
-	if err := r.cluster.Connect(kube.Selection{Kubeconfig: kubeconfig}); err != nil {
-		return err
-	}
-	r.console.Step("sandbox", "a throwaway API server at "+r.cluster.Client().Config.Host, time.Since(start))
 	return nil
 }

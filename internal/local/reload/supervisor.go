@@ -64,6 +64,8 @@ type Options struct {
 	Tree func(id int, running bool)
 	// Reloaded is called when new code serves.
 	Reloaded func()
+	// Adapt, if it is set, may change the webhook's process before each start. A build stays as it is.
+	Adapt func(*exec.Cmd)
 	// Ended, if it is set, is told how a process ended by itself, and what it had last printed.
 	Ended func(how string, lines []string)
 	// Log, if it is set, gets each reload, build, start and exit, but no command line and no output.
@@ -145,6 +147,9 @@ func isBrokenOff(failure *proxy.Failure) bool {
 func (s *Supervisor) launch(role string, argv, env []string, line func(string)) (*process.Tree, error) {
 	command := exec.Command(argv[0], argv[1:]...) //nolint:noctx // the whole tree is stopped, by end
 	command.Env = append(os.Environ(), env...)
+	if role == "webhook" && s.Adapt != nil {
+		s.Adapt(command)
+	}
 	tree, err := process.Start(command, func(text string) {
 		line(text)
 		s.Report.Output(role, text)

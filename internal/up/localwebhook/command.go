@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,8 +14,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/whdev/whdev/internal/base/cleanup"
-	"github.com/whdev/whdev/internal/kube"
-	"github.com/whdev/whdev/internal/local/gateway"
 	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/registration/watchdog"
@@ -26,19 +25,14 @@ type CommandFlags struct {
 	// Command is what follows "--".
 	Command       []string
 	Build         string
-	Writes        gateway.Writes
 	Watch, Ignore []string
 }
 
 // Check refuses flags that need a command, if there is none.
 func (f CommandFlags) Check() error {
-	switch {
-	case len(f.Command) > 0:
-		return nil
-	case f.Build != "" || len(f.Watch) > 0:
+	needsCommand := f.Build != "" || len(f.Watch) > 0
+	if needsCommand && len(f.Command) == 0 {
 		return errors.New("--build and --watch need the webhook's command: whdev up ... -- COMMAND")
-	case f.Writes == gateway.DryRun:
-		return errors.New("--writes dry-run needs the webhook's command: whdev up ... -- COMMAND")
 	}
 	return nil
 }
@@ -52,9 +46,17 @@ type CommandOptions struct {
 	// Manifests are the run's input. Saving one changes the registration, and not the process.
 	Manifests []string
 	Calls     *callpath.Path
-	Cluster   func() *kube.Client
+	Launch    Launch
 	Watchdog  *watchdog.Watchdog
 	Log       *zap.Logger
+}
+
+// Launch is what the process gets beside its code.
+type Launch interface {
+	// Adapt may change the process's arguments and environment, before each start.
+	Adapt(*exec.Cmd)
+	// Ended is told how a process ended by itself, and what it had last printed.
+	Ended(how string, lines []string)
 }
 
 // CommandError is a failure of the user's command or its build. Its text may quote either.
@@ -103,6 +105,8 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 		Report:   reload.Redacting(options.Webhook.Console, calls.Redactor),
 		Tree:     options.Watchdog.Tree,
 		Reloaded: func() { go calls.Pipeline.Rerun() },
+		Adapt:    options.Launch.Adapt,
+		Ended:    options.Launch.Ended,
 		Log:      options.Log,
 	})
 	calls.SetCommand(c.supervisor)
@@ -164,9 +168,6 @@ func (f CommandFlags) watchedPaths() ([]string, error) {
 	return []string{"."}, nil
 }
 
-// WillStartWriting reports whether the process is yet to start, and may then change the cluster.
-func (c *Command) WillStartWriting() bool { return !c.running && c.options.Writes != gateway.DryRun }
-
 // Start returns once the process listens, and from then on reloads it on each save.
 // It does nothing if the process is running.
 func (c *Command) Start(ctx context.Context) error {
@@ -184,11 +185,7 @@ func (c *Command) Start(ctx context.Context) error {
 
 	start := time.Now()
 	webhook := c.options.Webhook
-	clusterEnv, err := c.writeKubeconfig(ctx)
-	if err != nil {
-		return err
-	}
-	env := append(reload.Environment(webhook.certDir(), webhook.Proxy.Target), clusterEnv...)
+	env := reload.Environment(webhook.certDir(), webhook.Proxy.Target)
 	if err := c.supervisor.Start(ctx, env); err != nil {
 		c.supervisor.Stop()
 		return CommandError{err}
@@ -201,7 +198,7 @@ func (c *Command) Start(ctx context.Context) error {
 	return nil
 }
 
-// Stop ends the process, and deletes its credentials.
+// Stop ends the process.
 func (c *Command) Stop() { c.onStop.Run() }
 
 // Close ends the build and the watching, and deletes the binaries.

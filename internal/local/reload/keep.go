@@ -56,6 +56,8 @@ func (s *Supervisor) keep(ctx context.Context, watcher *Watcher) {
 			s.Report.Warn("%v", problem)
 		case saved = <-watcher.Changes:
 			restart.pause = 0
+		case why := <-s.restarts:
+			saved, failure = s.restart(ctx, why, watcher.Changes)
 		case <-s.exited():
 			s.onCrash(&restart)
 		case <-restart.due:
@@ -73,6 +75,25 @@ func (s *Supervisor) keep(ctx context.Context, watcher *Watcher) {
 			s.onFailedStart(failure, &restart)
 		}
 	}
+}
+
+// Restart has the process replaced by one of the same code. It does not wait for that.
+func (s *Supervisor) Restart(why string) {
+	select {
+	case s.restarts <- why:
+	default: // one is due already
+	}
+}
+
+func (s *Supervisor) restart(ctx context.Context, why string, saves <-chan []string) (saved []string, err error) {
+	begun := time.Now()
+	s.Report.Say("%s; restarting the webhook", why)
+	s.retire(ctx)
+	saved, err = s.start(ctx, saves)
+	if saved == nil && err == nil {
+		s.Report.Say("restarted in %s", words.Duration(time.Since(begun)))
+	}
+	return saved, err
 }
 
 // exited is closed when the process has ended. Without a process it blocks.
@@ -158,17 +179,21 @@ func (s *Supervisor) keepOldCode(ctx context.Context, buildErr error, saves <-ch
 	return nil, nil
 }
 
-// swap holds new calls, lets the running ones finish, and replaces the process with the new build.
+// swap replaces the process with the new build.
 func (s *Supervisor) swap(ctx context.Context, saves <-chan []string) (newer []string, err error) {
+	s.retire(ctx)
+	s.adoptNextRecipe()
+	s.stale.Store(new(""))
+	return s.start(ctx, saves)
+}
+
+// retire holds new calls, lets the running ones finish, and stops the process.
+func (s *Supervisor) retire(ctx context.Context) {
 	s.Proxy.Gate.Hold("is still starting after a reload: it takes longer to start than a call may wait")
 	draining, cancel := context.WithTimeout(ctx, drainLimit)
 	defer cancel()
 	s.Proxy.Gate.Drain(draining)
 	s.Stop()
-
-	s.adoptNextRecipe()
-	s.stale.Store(new(""))
-	return s.start(ctx, saves)
 }
 
 func (s *Supervisor) reportReload(total, build, start time.Duration) {

@@ -79,6 +79,8 @@ type Supervisor struct {
 	output recentOutput
 	stale  atomic.Pointer[string]
 	state  atomic.Pointer[string]
+	// restarts holds the reason for a restart that is due.
+	restarts chan string
 	// When a process was last told to stop, and when one last ended by itself, in Unix nanoseconds.
 	stoppedAt, diedAt atomic.Int64
 
@@ -101,7 +103,7 @@ func New(options Options) *Supervisor {
 	if options.Log == nil {
 		options.Log = zap.NewNop()
 	}
-	s := &Supervisor{Options: options}
+	s := &Supervisor{Options: options, restarts: make(chan string, 1)}
 	s.stale.Store(new(""))
 	s.setState("starting")
 	s.Proxy.Gate.Hold("is still starting")
@@ -242,6 +244,10 @@ func (s *Supervisor) Start(ctx context.Context, env []string) error {
 // start returns when the process listens or has failed, or with a newer save.
 // Its error completes "the webhook ...".
 func (s *Supervisor) start(ctx context.Context, saves <-chan []string) (saved []string, err error) {
+	select {
+	case <-s.restarts: // this start is the one that was asked for
+	default:
+	}
 	s.started = time.Now()
 	s.tree, err = s.launch("webhook", s.current.run, s.env, s.output.add)
 	if err != nil {

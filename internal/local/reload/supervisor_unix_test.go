@@ -214,6 +214,20 @@ func TestAFailedBuildLeavesTheOldCodeServing(t *testing.T) {
 	}
 }
 
+func TestARestartKeepsTheCodeAndItsStaleness(t *testing.T) {
+	p := newProject(t, "old")
+	p.start()
+	p.save("broken")
+	p.await("the build failed")
+	p.supervisor.Restart("its env changed")
+	p.await("its env changed; restarting the webhook")
+	p.expectAnswer(p.call(""), "old")
+	p.await("restarted")
+	if starts := p.logged.FilterMessage("webhook: started").Len(); starts != 2 || p.supervisor.Stale() == "" {
+		t.Errorf("after %d starts it is stale with %q", starts, p.supervisor.Stale())
+	}
+}
+
 func TestANewerSaveEndsABuild(t *testing.T) {
 	p := newProject(t, "old")
 	p.start()

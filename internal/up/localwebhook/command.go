@@ -198,6 +198,10 @@ func (c *Command) Start(ctx context.Context) error {
 	return nil
 }
 
+// Restart swaps the process for one of the same code, and tells the user why, as in "the pod's env changed".
+// It does not wait, and does nothing before Start or after Stop. Any goroutine may call it.
+func (c *Command) Restart(why string) { c.supervisor.Restart(why) }
+
 // Stop ends the process.
 func (c *Command) Stop() { c.onStop.Run() }
 

@@ -2,6 +2,7 @@
 package input
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"path/filepath"
@@ -106,16 +107,24 @@ func (in *Input) IsChangedBy(saved []string) bool {
 	})
 }
 
-// Deployments are those of the input that serve its webhooks.
+// Project is the loaded input. For a run that names none, as an intercept may, it is the project in the
+// working directory, whose manager the run starts all the same. It is empty if there is no such project.
+func (in *Input) Project() *manifests.Input {
+	project, err := in.Request.OrProject()
+	if in.Request.Empty() && err == nil {
+		loaded, _ := in.reader.Load(project) // what was read until an error still serves
+		return loaded
+	}
+	return cmp.Or(in.Request.Input, &manifests.Input{})
+}
+
+// Deployments are those of the project that serve its webhooks.
 func (in *Input) Deployments() (found []types.NamespacedName) {
-	loaded := in.Request.Input
 	only := in.Request.Only
-	// An intercept registers nothing of the project, and runs its manager all the same.
-	if project, err := in.Request.OrProject(); in.Request.Empty() && err == nil {
-		loaded, _ = in.reader.Load(project) // what was read until an error still serves
+	if in.Request.Empty() {
 		only = nil
 	}
-	for _, workload := range doctor.Servers(loaded, only) {
+	for _, workload := range doctor.Servers(in.Project(), only) {
 		found = append(found, types.NamespacedName{Namespace: workload.Namespace, Name: workload.Name})
 	}
 	return found

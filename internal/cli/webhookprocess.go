@@ -179,11 +179,11 @@ func (w *webhookProcess) cluster(cmd *cobra.Command, dir string, crds []webhook.
 
 func (w *webhookProcess) startSandbox(ctx context.Context, dir string, crds []webhook.CRD) (*kube.Client, error) {
 	kubeconfig := filepath.Join(dir, "kubeconfig.sandbox")
-	stop, err := sandbox.Start(ctx, kubeconfig)
+	started, err := sandbox.Start(ctx, kubeconfig, w.say)
 	if err != nil {
 		return nil, err
 	}
-	w.onStop.Push(stop)
+	w.onStop.Push(started.Stop)
 	client, err := kube.Connect(kube.Selection{Kubeconfig: kubeconfig})
 	if err != nil {
 		return nil, err

@@ -18,11 +18,11 @@ func (r *run) startSandbox(ctx context.Context) error {
 	}
 	start := time.Now()
 	kubeconfig := filepath.Join(r.dir.Run(r.id), "kubeconfig")
-	stop, err := sandbox.Start(ctx, kubeconfig)
+	started, err := sandbox.Start(ctx, kubeconfig, r.console.Say)
 	if err != nil {
 		return err
 	}
-	r.atExit.Push(stop)
+	r.atExit.Push(started.Stop)
 	if err := r.cluster.Connect(kube.Selection{Kubeconfig: kubeconfig}); err != nil {
 		return err
 	}
@@ -32,5 +32,11 @@ func (r *run) startSandbox(ctx context.Context) error {
 
 // sandboxRows are the banner's, for a run with a sandbox.
 func (r *run) sandboxRows(kubeconfig string) []banner.Row {
-	return []banner.Row{{"kubeconfig", "export KUBECONFIG=" + shellquote.Join(kubeconfig)}}
+	rows := []banner.Row{{"kubeconfig", "export KUBECONFIG=" + shellquote.Join(kubeconfig)}}
+	if !sandbox.HasControllers() {
+		const lacks = "Deployments will make no pods, and deleted namespaces will stay: " +
+			"kube-controller-manager is not on PATH"
+		rows = append(rows, banner.Row{"controllers", lacks})
+	}
+	return rows
 }

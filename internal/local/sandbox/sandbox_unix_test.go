@@ -3,6 +3,8 @@
 package sandbox
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -36,6 +38,7 @@ func TestWhereTheProgramsComeFrom(t *testing.T) {
 	others := dirWith(t, "kube-apiserver", "etcd")
 	onlyEtcd := dirWith(t, "etcd")
 	t.Setenv("HOME", t.TempDir())
+	t.Setenv("XDG_DATA_HOME", "")
 	for name, test := range map[string]struct{ assets, path, want string }{
 		"the assets come first": {both, others, both},
 		"PATH is next":          {"", others, others},
@@ -61,20 +64,68 @@ func TestTheHelpersErrorReachesTheCaller(t *testing.T) {
 	t.Setenv("KUBEBUILDER_ASSETS", dirWith(t, "etcd"))
 	t.Setenv("PATH", "")
 	t.Setenv("GORACE", "atexit_sleep_ms=0")
-	_, err := Start(t.Context(), filepath.Join(t.TempDir(), "kubeconfig"))
+	_, err := Start(t.Context(), filepath.Join(t.TempDir(), "kubeconfig"), t.Logf)
 	if !strings.HasPrefix(fmt.Sprint(err), "starting the sandbox: KUBEBUILDER_ASSETS is") {
 		t.Errorf("got %v", err)
 	}
 }
 
-func TestOnlyAnEmptyReportMeansReady(t *testing.T) {
+func TestOnlyAReportOfReadinessMeansReady(t *testing.T) {
 	for output, want := range map[string]string{
-		`{"Error":""}`: "<nil>",
-		"":             "its process ended without a word",
-		"panic: oops":  "its process ended without a word",
+		`{"Ready":true}`:                  "<nil>",
+		`{"Notice":"50%"} {"Ready":true}`: "50%, <nil>",
+		`{"Notice":"a"} {"Error":"b"}`:    "a, b",
+		"":                                "its process ended without a word",
+		"panic: oops":                     "its process ended without a word",
 	} {
-		if got := fmt.Sprint(readReport(strings.NewReader(output))); got != want {
+		got := ""
+		say := func(format string, args ...any) { got += fmt.Sprintf(format, args...) + ", " }
+		err := awaitReady(json.NewDecoder(strings.NewReader(output)), say)
+		got += fmt.Sprint(err)
+		if got != want {
 			t.Errorf("%q gives %s", output, got)
+		}
+	}
+}
+
+func TestTheCacheServesWithoutADownload(t *testing.T) {
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("XDG_DATA_HOME", "")
+	t.Setenv("KUBEBUILDER_ASSETS", "")
+	t.Setenv("PATH", "")
+	empty, err := findServers()
+	if _, isCached := newestCached(empty.cache); err != nil || isCached || !empty.needsDownload() {
+		t.Fatalf("an empty cache gives %v, %v", empty, err)
+	}
+	store := func(name string, programs ...string) string {
+		dir := filepath.Join(empty.cache, name)
+		if err := errors.Join(os.MkdirAll(empty.cache, 0o700), os.Rename(dirWith(t, programs...), dir)); err != nil {
+			t.Fatal(err)
+		}
+		return filepath.Join(dir, "kube-apiserver")
+	}
+
+	store("1.29.0"+platformSuffix, "kube-apiserver", "etcd")
+	store("1.200.0-plan9-386", "kube-apiserver", "etcd")
+	store("1.200.0"+platformSuffix, "etcd")
+	if found, isCached := newestCached(empty.cache); isCached {
+		t.Errorf("%s is taken", found.apiServer)
+	}
+	pinned := store(pinnedVersion+platformSuffix, "kube-apiserver", "etcd", controllerManager)
+	newest := store("1.100.0"+platformSuffix, "kube-apiserver", "etcd")
+	if found, _ := newestCached(empty.cache); found.apiServer != newest {
+		t.Errorf("the newest is %s", found.apiServer)
+	}
+	if found, _ := findServers(); found.apiServer != pinned || !HasControllers() {
+		t.Errorf("the pinned version is passed over for %v", found)
+	}
+}
+
+func TestWhichEtcdReportsWatchProgress(t *testing.T) {
+	reports := map[string]bool{"3.4.23": false, "3.5.12": false, "3.5.13": true, "3.6.4": true, "": true}
+	for release, want := range reports {
+		if reportsWatchProgress("etcd Version: "+release+"\nGo Version: go1.19.8\n") != want {
+			t.Errorf("wrong for %q", release)
 		}
 	}
 }

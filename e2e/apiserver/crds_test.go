@@ -157,8 +157,7 @@ func TestFieldsGoBackToTheirManagers(t *testing.T) {
 			}
 			stopAfterAnUpgrade := func(up *h.Up) {
 				u.Must(u.Apply("chart", applied).Err)
-				up.Await(`field manager "chart" has applied`)
-				up.AwaitReady()
+				u.Contains(up.Await(`field manager "chart" has applied`), "redirected again")
 				u.Eventually("it converts again", func() error { return u.Try(h.Thing(group, "v2", "a")).Err })
 				up.Stop()
 			}
@@ -206,7 +205,7 @@ func TestHelmUpgradesDuringAndAfterARun(t *testing.T) {
 	for _, newCA := range []bool{false, true} {
 		up := u.Up(flags...)
 		upgrade(newCA)
-		up.AwaitReady()
+		up.Await("redirected again")
 		u.Eventually("it converts again", func() error { return u.Try(h.Thing(group, "v2", "a")).Err })
 		up.Stop()
 		u.Contains(u.Get(h.CRDPath(group)).String(), `"caBundle":"`+ca+`"`, `"name":"shop"`)

@@ -5,6 +5,9 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
 )
 
 // StoppedError ends a run for good. After any other error, a run that was ready is rebuilt.
@@ -32,22 +35,12 @@ type revertedError struct {
 	// what names the edited object, and object is its metadata now.
 	what   string
 	object metav1.ObjectMeta
-	// applied says that a server-side apply, such as an upgrade's, has replaced the edit.
-	applied bool
 }
 
 func (e *revertedError) Error() string { return "whdev's edit to " + e.what + " is gone" }
 
-// AppliedError reports that a server-side apply has replaced the run's edit to
-// a CRD. The run can be rebuilt on what was applied.
-type AppliedError struct{ what, manager string }
-
-func (e *AppliedError) Error() string {
-	return fmt.Sprintf("field manager %q has applied %s", e.manager, e.what)
-}
-
-// Repeated is the final error for a run that this keeps happening to.
-func (e *AppliedError) Repeated() error { return overwrittenBy(e.what, e.manager) }
+// manager names the writer that most likely took the edit away.
+func (e *revertedError) manager() string { return kube.LastWriter(e.object, names.FieldManager) }
 
 func overwrittenBy(what, manager string) error {
 	return stopf("whdev's edit to %s is gone: field manager %q rewrote it, and whdev does not fight; "+

@@ -1,6 +1,7 @@
 package registration
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -34,70 +35,84 @@ const (
 const ServesOnlyStorage = "outside a run it serves only its storage version, " +
 	"until you apply it with its conversion webhook"
 
-// Installer creates the CRDs that a cluster lacks. They get no owner and no
-// label, since deleting a CRD deletes the user's objects.
+// Installer creates the CRDs that a cluster lacks, and keeps them as the input has them. They get no
+// owner and no label, since deleting a CRD deletes the user's objects.
 //
 // A served version that nothing converts keeps namespaces from being deleted,
 // so such versions are served only while a run converts them.
 type Installer struct {
 	Client *kube.Client
-	// Sandbox is a throwaway cluster. There every version is served, and a CRD that exists is updated.
+	// Sandbox is a throwaway cluster. There every version is served, and every CRD follows the input.
 	Sandbox bool
 	// Intercepted names the CRDs whose conversions the user has asked for.
 	Intercepted []string
+	// Machine and Generation are those of the run, if there is one.
+	Machine, Generation string
 }
 
-// Installed names the CRDs that were created, and those of them that serve only their storage version.
-type Installed struct{ Created, Narrowed []string }
+// Installed is what was done to one CRD.
+type Installed struct {
+	Name             string
+	Created, Updated bool
+	// Narrowed says that it was created to serve only its storage version.
+	Narrowed bool
+	// Kept are the stored versions that the input no longer has.
+	Kept []string
+}
 
-// Install returns once the CRDs are established. With an error it still says what it has created.
-func (i Installer) Install(ctx context.Context, crds []webhook.CRD) (Installed, error) {
+// Install creates the CRDs that are absent, updates those that follow the input, and returns once
+// they are established. With an error it still says what it has done.
+func (i Installer) Install(ctx context.Context, crds []webhook.CRD) ([]Installed, error) {
 	var mu sync.Mutex
-	var installed Installed
+	var all []Installed
 	err := parallel.FirstError(crds, func(given webhook.CRD) error {
-		crd := installable(&given)
-		narrowed := !i.Sandbox && !servesOnlyStorage(crd) && i.dependsOnRun(ctx, crd)
-		if narrowed {
-			serveOnlyStorage(crd)
-		}
-		created, err := i.installOne(ctx, crd)
-
+		installed, err := i.installOne(ctx, installable(&given))
+		installed.Name = given.Name
 		mu.Lock()
 		defer mu.Unlock()
-		if created {
-			installed.Created = append(installed.Created, crd.Name)
-		}
-		if created && narrowed {
-			installed.Narrowed = append(installed.Narrowed, crd.Name)
-		}
-		return err
+		all = append(all, installed)
+		return whileDoing("installing the CRD "+given.Name, err)
 	})
-	slices.Sort(installed.Created)
-	slices.Sort(installed.Narrowed)
-	return installed, err
+	slices.SortFunc(all, func(a, b Installed) int { return cmp.Compare(a.Name, b.Name) })
+	return all, err
 }
 
-func (i Installer) installOne(ctx context.Context, crd *webhook.CRD) (created bool, err error) {
-	_, err = kube.Send(ctx, i.Client.Request(http.MethodPost, names.CRDsPath), crd)
-	created = err == nil
+func (i Installer) installOne(ctx context.Context, crd *webhook.CRD) (Installed, error) {
+	current, err := GetCRD(ctx, i.Client, crd.Name)
 	switch {
-	case created:
-		err = awaitEstablished(ctx, i.Client, crd.Name)
-	case apierrors.IsAlreadyExists(err) && i.Sandbox:
-		err = rawclient.Edit(ctx, i.Client.API, names.CRDPath(crd.Name), func(*undo.CRD) ([]rawclient.Op, error) {
-			return []rawclient.Op{rawclient.Set("/spec/versions", crd.Spec.Versions)}, nil
-		})
-	case apierrors.IsAlreadyExists(err):
-		return false, nil
+	case err != nil: // also for a user who may create CRDs and not read them
+		return i.create(ctx, crd)
+	case i.Follows(current):
+		return i.update(ctx, crd, current)
+	}
+	return Installed{}, nil
+}
+
+func (i Installer) create(ctx context.Context, crd *webhook.CRD) (Installed, error) {
+	narrowed := !i.Sandbox && !servesOnlyStorage(crd) && i.dependsOnRun(ctx, crd)
+	if narrowed {
+		serveOnlyStorage(crd)
+	}
+	if !i.Sandbox {
+		metav1.SetMetaDataAnnotation(&crd.ObjectMeta, names.InstalledAnnotation, i.signature())
+	}
+	_, err := kube.Send(ctx, i.Client.Request(http.MethodPost, names.CRDsPath), crd)
+	if apierrors.IsAlreadyExists(err) {
+		return Installed{}, nil
 	}
 	if err != nil {
-		return created, fmt.Errorf("installing the CRD %s: %w", crd.Name, err)
+		return Installed{}, err
+	}
+
+	installed := Installed{Created: true, Narrowed: narrowed}
+	if err := awaitEstablished(ctx, i.Client, crd.Name); err != nil {
+		return installed, err
 	}
 	err = undo.ReleaseFields(ctx, i.Client.API, crd.Name)
 	if rawclient.HasCode(err, http.StatusForbidden) { // a user who may only create CRDs cannot apply them either
-		return created, nil
+		return installed, nil
 	}
-	return created, err
+	return installed, err
 }
 
 // dependsOnRun reports whether a run may be all that converts the CRD's objects.
@@ -113,6 +128,7 @@ func (i Installer) dependsOnRun(ctx context.Context, crd *webhook.CRD) bool {
 func installable(given *webhook.CRD) *webhook.CRD {
 	crd := given.DeepCopy()
 	crd.ObjectMeta = metav1.ObjectMeta{Name: crd.Name, Labels: crd.Labels, Annotations: crd.Annotations}
+	apiextensionsv1.SetObjectDefaults_CustomResourceDefinition(crd)
 	clientConfig, hasWebhook := webhook.ConversionClientConfig(crd)
 	// A placeholder would keep the CRD from being established.
 	if hasWebhook && !x509.NewCertPool().AppendCertsFromPEM(clientConfig.CABundle) {

@@ -1,6 +1,7 @@
 package registration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,33 +60,23 @@ func (r *Registration) Reconcile(ctx context.Context) error {
 	for _, intercept := range r.desired.Intercepts {
 		problems = append(problems, r.syncIntercept(ctx, intercept))
 	}
-	for _, conversion := range r.desired.Conversions {
-		problems = append(problems, r.checkRedirect(ctx, conversion))
-	}
 	for _, problem := range problems {
 		var reverted *revertedError
 		if errors.As(problem, &reverted) {
-			return r.explainRevert(ctx, reverted)
+			return cmp.Or(r.checkNoCleanUp(ctx), overwrittenBy(reverted.what, reverted.manager()))
 		}
 		if IsFinal(problem) {
 			return problem
 		}
 	}
-	return nil
+	return r.keepRedirects(ctx)
 }
 
-// explainRevert tells who took the run's edit away, which decides whether the run is rebuilt.
-func (r *Registration) explainRevert(ctx context.Context, reverted *revertedError) error {
-	// The run's own clean-up, by the relay or the watchdog, looks the same at first.
+// checkNoCleanUp follows the loss of an edit. It fails if that was the start of the run's own
+// clean-up, by the relay or the watchdog, which looks like another writer's revert at first.
+func (r *Registration) checkNoCleanUp(ctx context.Context) error {
 	_ = timeouts.Sleep(ctx, cleanUpTime) // the edit is gone, whether or not ctx has ended
-	if err := r.checkNothingDeleted(ctx); err != nil {
-		return err
-	}
-	manager := kube.LastWriter(reverted.object, names.FieldManager)
-	if reverted.applied {
-		return &AppliedError{what: reverted.what, manager: manager}
-	}
-	return overwrittenBy(reverted.what, manager)
+	return r.checkNothingDeleted(ctx)
 }
 
 // checkNothingDeleted names an object of the run's that someone has deleted.

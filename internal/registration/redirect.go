@@ -1,7 +1,6 @@
 package registration
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 
 	"go.uber.org/zap"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/whdev/whdev/internal/base/parallel"
@@ -103,9 +101,11 @@ func (r *Registration) redirectPatch(conversion Conversion, crd *undo.CRD) ([]ra
 			ops = append(ops, rawclient.Remove(rawclient.AnnotationPath(key)))
 		}
 	}
+	ops = append(ops, record.PrepareForApply(crd)...)
 	record.NoteManagers(crd)
 	annotation := string(rawclient.Encode(record))
-	return append(ops, rawclient.Annotate(crd.Metadata.Annotations, names.RedirectAnnotation, annotation)), nil
+	// This comes first, since it may make the map that the other annotations go in.
+	return slices.Insert(ops, 0, rawclient.Annotate(crd.Metadata.Annotations, names.RedirectAnnotation, annotation)), nil
 }
 
 // conversionClientConfig leads to the run. It still trusts the original's CA, since
@@ -119,33 +119,6 @@ func (r *Registration) conversionClientConfig(conversion Conversion, original un
 		}
 	}
 	return undo.ClientConfig{URL: ours.URL, Service: (*undo.Service)(ours.Service), CABundle: ours.CABundle}
-}
-
-// checkRedirect fails unless the CRD's conversion webhook is still the run.
-func (r *Registration) checkRedirect(ctx context.Context, conversion Conversion) error {
-	crd, err := GetCRD(ctx, r.client, conversion.CRD)
-	if apierrors.IsNotFound(err) {
-		return stopf("the CRD %s was deleted; install it again, and start whdev again", conversion.CRD)
-	}
-	if err != nil {
-		return err
-	}
-	ours := r.conversionClientConfig(conversion, undo.Conversion{})
-	now, _ := webhook.ConversionClientConfig(crd)
-	leadsToRun := ours.SameTarget(undo.ClientConfig{URL: now.URL, Service: (*undo.Service)(now.Service)})
-	trustsRun := bytes.HasPrefix(now.CABundle, r.endpoint.CA)
-	isHeld := Holder(crd.Annotations) == r.plan.Generation
-	if leadsToRun && trustsRun && isHeld {
-		return r.setSplit(ctx, conversion, crd) // the installed webhook's Service may have come or gone
-	}
-
-	var stored undo.CRD
-	_ = json.Unmarshal(rawclient.Encode(crd), &stored) // the two types have the same JSON
-	return &revertedError{
-		what:    "crd/" + conversion.CRD,
-		object:  crd.ObjectMeta,
-		applied: !leadsToRun && isHeld && stored.TargetIsApplied(),
-	}
 }
 
 // Holder is the generation that has redirected the CRD with these annotations, if one has.

@@ -62,6 +62,8 @@ type Options struct {
 	Endpoint       Endpoint
 	Router         Router
 	Log            *zap.Logger
+	// Say, if it is set, tells the user of an edit that was made again.
+	Say func(format string, args ...any)
 }
 
 // Registration is what one generation of a run has in a cluster. Apart from
@@ -71,6 +73,7 @@ type Registration struct {
 	endpoint Endpoint
 	router   Router
 	log      *zap.Logger
+	say      func(format string, args ...any)
 	// connections are client, and others that may meet other API servers.
 	connections []*kube.Client
 
@@ -89,6 +92,7 @@ type Registration struct {
 	splits    map[string]wire.Split
 	// excluded holds the installed webhooks that have got the run's exclusion.
 	excluded map[string]bool
+	reverts  reverts
 
 	mu sync.Mutex
 	// written has the webhooks of each of the run's configurations, as JSON.
@@ -106,6 +110,8 @@ func Begin(ctx context.Context, options Options, desired Desired) (*Registration
 		endpoint:    options.Endpoint,
 		router:      options.Router,
 		log:         options.Log,
+		say:         options.Say,
+		reverts:     reverts{},
 		connections: connections,
 		record:      owner.Record{Machine: options.Machine, Route: options.Route, Scope: desired.Scope},
 		desired:     desired,

@@ -17,7 +17,6 @@ func TestWhenARunIsRebuilt(t *testing.T) {
 		cause    error
 		wasReady bool
 	}
-	applied := func(after time.Duration) end { return end{after, &registration.AppliedError{}, true} }
 	// Each session but the last is rebuilt.
 	tests := map[string][]end{
 		"a first start that fails": {{0, lost, false}},
@@ -25,15 +24,6 @@ func TestWhenARunIsRebuilt(t *testing.T) {
 		"a long outage":            {{0, lost, true}, {maxOutage, lost, false}, {time.Second, lost, false}},
 		"two outages": {
 			{0, lost, true}, {maxOutage, lost, false}, {time.Hour, lost, true}, {maxOutage + time.Second, lost, false},
-		},
-		"only repeated applies": {
-			applied(
-				0,
-			),
-			applied(10 * time.Minute),
-			applied(10 * time.Minute),
-			applied(time.Second),
-			applied(time.Second),
 		},
 	}
 	for name, ends := range tests {

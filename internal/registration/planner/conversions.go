@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.uber.org/zap"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -19,18 +18,8 @@ import (
 	"github.com/whdev/whdev/internal/webhook"
 )
 
-func (p Planner) installCRDs(ctx context.Context, request Request) error {
-	installer := registration.Installer{Client: p.Client, Sandbox: p.Sandbox, Intercepted: request.interceptedCRDs()}
-	installed, err := installer.Install(ctx, request.Input.CRDs)
-	p.Log.Info("installing CRDs", zap.Strings("created", installed.Created), zap.Error(err))
-	if created := installed.Created; len(created) > 0 && !p.Sandbox {
-		p.Report.Say("installed %s, which will stay: %s", words.Count(len(created), "CRD"), words.List(created))
-	}
-	for _, name := range installed.Narrowed {
-		p.Report.Say("%s has no conversion webhook in the cluster, so %s", name, registration.ServesOnlyStorage)
-	}
-	return err
-}
+// errNotInstalled is a CRD of the input that the cluster lacks, and that the user has not asked for.
+var errNotInstalled = errors.New("it is not installed")
 
 // addConversions takes the conversions of the input's CRDs where nothing speaks
 // against that, and those that --intercept names.
@@ -40,6 +29,7 @@ func (p Planner) addConversions(
 	request Request,
 	fromInput []webhook.CRD,
 ) error {
+	p.remarkOnDrift(ctx, request)
 	asked := request.interceptedCRDs()
 	candidates := slices.Clone(fromInput)
 	for _, name := range asked {
@@ -48,24 +38,39 @@ func (p Planner) addConversions(
 		}
 	}
 
-	var passedOver []string
+	var passedOver, absent []string
 	for _, given := range candidates {
 		objection, err := p.addConversion(ctx, desired, &given, slices.Contains(asked, given.Name))
-		if err != nil {
+		switch {
+		case errors.Is(err, errNotInstalled):
+			absent = append(absent, given.Name)
+		case err != nil:
 			return err
-		}
-		if objection != "" {
+		case objection != "":
 			remark := fmt.Sprintf("the conversions of %s stay as they are: %s", given.Name, objection)
 			passedOver = append(passedOver, remark)
 		}
 	}
+	if len(absent) > 0 {
+		passedOver = append(passedOver, describeAbsent(absent))
+	}
 	if len(desired.Configurations()) == 0 && len(desired.Conversions) == 0 {
-		return errors.New(strings.Join(append([]string{"there is nothing to register"}, passedOver...), "; "))
+		reasons := append([]string{"there is nothing to register"}, passedOver...)
+		return &registration.StoppedError{Reason: strings.Join(reasons, "; ")}
 	}
 	for _, remark := range passedOver {
 		p.Report.WarnOnce("%s", remark)
 	}
 	return nil
+}
+
+func describeAbsent(crds []string) string {
+	if len(crds) == 1 {
+		return fmt.Sprintf("the conversions of %s stay as they are: it is not installed; "+
+			"apply it, or pass --install-crds", crds[0])
+	}
+	return fmt.Sprintf("%d CRDs with a conversion webhook are not installed (%s); apply them, or pass --install-crds",
+		len(crds), words.List(crds))
 }
 
 // addConversion takes one CRD's conversions, or says why not. If the user asked for them, that is an error.
@@ -81,7 +86,7 @@ func (p Planner) addConversion(
 		return "", fmt.Errorf("--intercept crd/%s: no such CRD is installed; "+
 			"give its full name, as in widgets.example.com", given.Name)
 	case apierrors.IsNotFound(err):
-		return "it is not installed; apply it, or pass --install-crds", nil
+		return "", errNotInstalled
 	case err != nil:
 		return "", fmt.Errorf("reading the CRD %s: %w", given.Name, err)
 	}

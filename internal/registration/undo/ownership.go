@@ -15,6 +15,9 @@ func (r *Redirect) NoteManagers(crd *CRD) {
 	for key := range r.Annotations {
 		changed = append(changed, annotationField(key))
 	}
+	if r.LastApplied != "" {
+		changed = append(changed, annotationField(lastAppliedAnnotation))
+	}
 	r.Managers = managersOf(crd.Metadata.ManagedFields, changed...)
 }
 
@@ -46,11 +49,33 @@ func (r Redirect) managersDuringRun(f field) []ManagedFields {
 		return r.formerManagers(f)
 	}
 	applier, hasApplier := r.applier()
+	if !hasApplier && r.isAddedTarget(f) {
+		return []ManagedFields{kubectlApplier()}
+	}
 	isInjectedBundle := f == caBundleField && r.Original.Webhook != nil && !applier.has(f)
 	if !hasApplier || isInjectedBundle {
 		return nil
 	}
 	return []ManagedFields{applier}
+}
+
+// isAddedTarget reports whether a field is of the run's address, where the original has the other kind of address.
+func (r Redirect) isAddedTarget(f field) bool {
+	var was ClientConfig
+	if r.Original.Webhook != nil {
+		was = r.Original.Webhook.ClientConfig
+	}
+	if f.within(urlField) {
+		return was.URL == nil
+	}
+	return f.within(serviceField) && was.URL != nil
+}
+
+// kubectlApplier is the manager of "kubectl apply --server-side", the likeliest first applier of a CRD.
+func kubectlApplier() ManagedFields {
+	return ManagedFields{
+		Manager: "kubectl", Operation: "Apply", APIVersion: crdAPIVersion, FieldsType: "FieldsV1",
+	}
 }
 
 // ReleaseFields makes whdev the manager of nothing in a CRD, apart from the
@@ -86,13 +111,14 @@ func (c *CRD) releaseFields() ([]rawclient.Op, error) {
 	return []rawclient.Op{setManagedFields(handOver(entries, newManagers))}, nil
 }
 
-// TargetIsApplied reports whether the conversion webhook's address is as a server-side
-// apply left it, and not from anyone's update or patch.
-func (c *CRD) TargetIsApplied() bool {
-	target := []field{serviceField, urlField}
-	if c.Spec.Conversion.Webhook == nil {
-		target = []field{strategyField}
-	}
-	managers := managersOf(c.Metadata.ManagedFields, target...)
-	return !slices.ContainsFunc(managers, func(m ManagedFields) bool { return !m.isApplier() })
+// WhdevWroteConversion reports whether the last write to the conversion was whdev's, with its fields not yet handed on.
+func (c *CRD) WhdevWroteConversion() bool {
+	return slices.ContainsFunc(c.Metadata.ManagedFields, func(entry ManagedFields) bool {
+		return entry.isWhdev() && entry.manages(conversionField)
+	})
+}
+
+// OthersManageVersions reports whether a tool other than whdev has written the CRD's versions.
+func (c *CRD) OthersManageVersions() bool {
+	return len(managersOf(c.Metadata.ManagedFields, versionsField)) > 0
 }

@@ -25,6 +25,8 @@ type Redirect struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 	// Served are the versions that the CRD serves only while the run converts them.
 	Served []string `json:"served,omitempty"`
+	// LastApplied is the text that the run put into kubectl's last-applied annotation.
+	LastApplied string `json:"lastApplied,omitempty"`
 	// Managers had the fields that the run changed, and get them back.
 	Managers []ManagedFields `json:"managers,omitempty"`
 }
@@ -81,6 +83,7 @@ func (r Redirect) restoreSpec(crd *CRD) (ops []rawclient.Op) {
 		ops, _ = crd.Serve(r.Served, false)
 	}
 	ops = append(ops, rawclient.Set("/spec/conversion", r.reverse(current)))
+	ops = append(ops, r.restoreLastApplied(crd)...)
 	for key, value := range r.Annotations {
 		if _, rewritten := crd.Metadata.Annotations[key]; !rewritten {
 			ops = append(ops, rawclient.Set(rawclient.AnnotationPath(key), value))

@@ -1,0 +1,134 @@
+package registration
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/registration/undo"
+	"github.com/whdev/whdev/internal/webhook"
+)
+
+// An apply of a CRD, as by "make install", replaces the run's redirect. The run then takes what was
+// applied for the original, and redirects again.
+
+// Nobody applies a CRD by hand maxReverts times within revertPeriod: that is a tool which keeps it in sync.
+const (
+	maxReverts   = 8
+	revertPeriod = time.Minute
+)
+
+// reverts holds the times at which each CRD has lately lost its redirect.
+type reverts map[string][]time.Time
+
+// isOneOff notes a revert, and reports whether the run should redirect again.
+func (all reverts) isOneOff(crd string) bool {
+	recent := slices.DeleteFunc(all[crd], func(at time.Time) bool { return time.Since(at) > revertPeriod })
+	all[crd] = append(recent, time.Now())
+	return len(all[crd]) < maxReverts
+}
+
+// keepRedirects makes each redirect again that is gone. As with Reconcile, a cluster that cannot be asked is no error.
+func (r *Registration) keepRedirects(ctx context.Context) error {
+	for _, conversion := range r.desired.Conversions {
+		crd, err := GetCRD(ctx, r.client, conversion.CRD)
+		switch {
+		case apierrors.IsNotFound(err):
+			return stopf("the CRD %s was deleted; install it again, and start whdev again", conversion.CRD)
+		case err != nil:
+		case r.isRedirected(conversion, crd):
+			// The installed webhook's Service may have come or gone.
+			if err := r.setSplit(ctx, conversion, crd); IsFinal(err) {
+				return err
+			}
+		default:
+			if err := r.redirectAgain(ctx, conversion, crd); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// isRedirected reports whether the CRD's conversion webhook is still the run.
+func (r *Registration) isRedirected(conversion Conversion, crd *webhook.CRD) bool {
+	leadsToRun := r.conversionClientConfig(conversion, undo.Conversion{}).SameTarget(targetOf(crd))
+	now, _ := webhook.ConversionClientConfig(crd)
+	trustsRun := bytes.HasPrefix(now.CABundle, r.endpoint.CA)
+	return leadsToRun && trustsRun && Holder(crd.Annotations) == r.plan.Generation
+}
+
+// targetOf is the address of a CRD's conversion webhook, and empty if it has none.
+func targetOf(crd *webhook.CRD) undo.ClientConfig {
+	clientConfig, _ := webhook.ConversionClientConfig(crd)
+	return undo.ClientConfig{URL: clientConfig.URL, Service: (*undo.Service)(clientConfig.Service)}
+}
+
+// redirectAgain follows another writer's edit. After an error that is not final, a rebuild plans anew.
+func (r *Registration) redirectAgain(ctx context.Context, conversion Conversion, edited *webhook.CRD) error {
+	start := time.Now()
+	if mayBeUndone(edited) {
+		if err := r.checkNoCleanUp(ctx); err != nil {
+			return err
+		}
+	}
+	reverted := revertedError{what: "crd/" + edited.Name, object: edited.ObjectMeta}
+	if !r.reverts.isOneOff(edited.Name) {
+		return overwrittenBy(reverted.what, reverted.manager())
+	}
+	news := fmt.Sprintf("field manager %q has applied %s", reverted.manager(), reverted.what)
+	if !r.mayTakeAgain(ctx, conversion, edited) {
+		return fmt.Errorf("%s, with another conversion webhook", news)
+	}
+	if err := r.replaceRedirect(ctx, conversion); err != nil {
+		return whileDoing(news+"; redirecting it again", err)
+	}
+	if r.say != nil {
+		r.say("%s; its conversions are redirected again, in %s", news, words.Duration(time.Since(start)))
+	}
+	return nil
+}
+
+// mayBeUndone reports whether a CRD is as an undo of its redirect leaves it, half way or at the end.
+func mayBeUndone(crd *webhook.CRD) bool {
+	return Holder(crd.Annotations) == "" || asStored(crd).WhdevWroteConversion()
+}
+
+// mayTakeAgain reports whether the decision to take a CRD's conversions holds for what it now names.
+func (r *Registration) mayTakeAgain(ctx context.Context, conversion Conversion, edited *webhook.CRD) bool {
+	now := targetOf(edited)
+	isKnown := now.SameTarget(targetOf(BeforeRedirect(edited))) && Holder(edited.Annotations) != ""
+	if isKnown || now.SameTarget(r.conversionClientConfig(conversion, undo.Conversion{})) {
+		return true
+	}
+	unheld := edited.DeepCopy()
+	if Holder(unheld.Annotations) == r.plan.Generation {
+		delete(unheld.Annotations, names.RedirectAnnotation)
+	}
+	return Objection(ctx, r.client, unheld, r.desired.Scope) == ""
+}
+
+// replaceRedirect undoes what is left of a redirect, so that the new one records the applied CRD as the original.
+func (r *Registration) replaceRedirect(ctx context.Context, conversion Conversion) error {
+	rest := undo.Plan{Generation: r.plan.Generation, CRDs: []string{conversion.CRD}}
+	if err := r.revert(ctx, "the rest of a redirect", rest); err != nil {
+		return err
+	}
+	applied, err := GetCRD(ctx, r.client, conversion.CRD)
+	if err != nil {
+		return err
+	}
+	if err := r.setSplit(ctx, conversion, applied); err != nil {
+		return err
+	}
+	conversion.Serve = slices.DeleteFunc(slices.Clone(conversion.Serve), func(version string) bool {
+		return !definesVersion(applied, version)
+	})
+	return r.redirect(ctx, conversion, applied)
+}

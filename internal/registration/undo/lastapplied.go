@@ -1,0 +1,92 @@
+package undo
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/kube/rawclient"
+)
+
+// A client-side apply removes only the fields that kubectl's last-applied annotation lists, and the
+// API server refuses a url beside a service. So a redirect lists the field of its address there, and
+// the next apply replaces it. The annotation may be near the limit of its size, so the record keeps
+// only the text that was put in.
+
+const (
+	lastAppliedAnnotation = "kubectl.kubernetes.io/last-applied-configuration"
+	crdAPIVersion         = "apiextensions.k8s.io/v1"
+)
+
+// PrepareForApply returns the operations that let a client-side apply replace the redirect, and records them.
+func (r *Redirect) PrepareForApply(crd *CRD) []rawclient.Op {
+	// An apply looks only at the key. The value makes the text one that no manifest has.
+	key, value := "url", fmt.Sprintf("%q", names.RedirectAnnotation)
+	if r.Ours.Service != nil {
+		key, value = "service", `{"name":`+value+`}`
+	}
+	path := []string{"spec", "conversion", "webhook", "clientConfig", key}
+
+	text, exists := crd.Metadata.Annotations[lastAppliedAnnotation]
+	switch {
+	case exists:
+		text, r.LastApplied = withMember(text, path, value)
+	case r.Original.Webhook == nil || r.isAddedTarget(clientConfigField+field("f:"+key+"\n")):
+		text = fmt.Sprintf(`{"apiVersion":%q,"kind":"CustomResourceDefinition",%s}`, crdAPIVersion, member(path, value))
+		r.LastApplied = text
+	}
+	if r.LastApplied == "" {
+		return nil
+	}
+	return []rawclient.Op{rawclient.Set(rawclient.AnnotationPath(lastAppliedAnnotation), text)}
+}
+
+// restoreLastApplied leaves alone an annotation that an apply has rewritten.
+func (r Redirect) restoreLastApplied(crd *CRD) []rawclient.Op {
+	before, after, found := strings.Cut(crd.Metadata.Annotations[lastAppliedAnnotation], r.LastApplied)
+	path := rawclient.AnnotationPath(lastAppliedAnnotation)
+	switch {
+	case r.LastApplied == "" || !found:
+		return nil
+	case before+after == "":
+		return []rawclient.Op{rawclient.Remove(path)}
+	}
+	return []rawclient.Op{rawclient.Set(path, before+after)}
+}
+
+// member writes a value below a path of keys, without the outer braces.
+func member(path []string, value string) string {
+	for _, key := range slices.Backward(path[1:]) {
+		value = fmt.Sprintf("{%q:%s}", key, value)
+	}
+	return fmt.Sprintf("%q:%s", path[0], value)
+}
+
+// withMember gives a JSON object a value at a path, and keeps all its other bytes. It adds nothing
+// if the path exists, or leads through what is no object.
+func withMember(object string, path []string, value string) (result, added string) {
+	var members map[string]json.RawMessage
+	if json.Unmarshal([]byte(object), &members) != nil || members == nil {
+		return object, ""
+	}
+	inner, exists := members[path[0]]
+	if !exists {
+		added = member(path, value)
+		if len(members) > 0 {
+			added += ","
+		}
+		return strings.Replace(object, "{", "{"+added, 1), added
+	}
+	if len(path) == 1 {
+		return object, ""
+	}
+	changed, added := withMember(string(inner), path[1:], value)
+	// Of two members with the same text, only the key tells which is meant.
+	key := fmt.Sprintf("%q:", path[0])
+	if !strings.Contains(object, key+string(inner)) {
+		key = ""
+	}
+	return strings.Replace(object, key+string(inner), key+changed, 1), added
+}

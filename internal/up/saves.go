@@ -2,6 +2,8 @@ package up
 
 import (
 	"context"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/whdev/whdev/internal/base/words"
@@ -11,17 +13,75 @@ import (
 	"github.com/whdev/whdev/internal/up/session"
 )
 
+const (
+	// writePause is the quiet that ends a save of several files, as by a generator.
+	writePause = 100 * time.Millisecond
+	// writeLimit is how long an input that is empty or does not parse is taken for half written.
+	writeLimit = 3 * time.Second
+	// maxWritingTime is when an input that keeps being written is read as it is.
+	maxWritingTime = 15 * time.Second
+)
+
 // applySave registers the saved input. A broken edit keeps the last good one.
 func (r *run) applySave(ctx context.Context, s *session.Session) error {
-	start := time.Now()
-	request, desired, err := r.replan(ctx, s)
-	if err != nil {
+	giveUp := time.Now().Add(maxWritingTime)
+	for {
+		mayWait := time.Now().Before(giveUp)
+		quiet := writePause
+		if hasJustBeenEmptied(r.input.Files()) {
+			quiet = writeLimit
+		}
+		if mayWait && r.isSavedWithin(ctx, quiet) {
+			continue
+		}
+
+		start := time.Now()
+		request, desired, err := r.replan(ctx, s)
+		if err == nil {
+			return r.register(ctx, s, request, desired, start)
+		}
+		if mayWait && r.isSavedWithin(ctx, writeLimit) {
+			continue
+		}
 		if ctx.Err() == nil {
 			r.log.Warn("the saved input is not applied") // its error may quote whdev.yaml's command
 			r.console.Warn("the saved change is not applied, and the last good registration stays: %v", err)
 		}
 		return nil
 	}
+}
+
+// isSavedWithin waits for the next save of the input.
+func (r *run) isSavedWithin(ctx context.Context, limit time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case saved := <-r.input.Saves():
+			if r.input.IsChangedBy(saved) {
+				return true
+			}
+		}
+	}
+}
+
+// hasJustBeenEmptied reports whether a tool has opened one of the files to write it anew, as "> FILE" does.
+func hasJustBeenEmptied(files []string) bool {
+	return slices.ContainsFunc(files, func(file string) bool {
+		info, err := os.Stat(file)
+		return err == nil && info.Mode().IsRegular() && info.Size() == 0 && time.Since(info.ModTime()) < writeLimit
+	})
+}
+
+func (r *run) register(
+	ctx context.Context,
+	s *session.Session,
+	request planner.Request,
+	desired registration.Desired,
+	start time.Time,
+) error {
 	r.options.Registered = request.Options
 	r.input.Request = request
 	if err := s.Update(ctx, desired); err != nil {

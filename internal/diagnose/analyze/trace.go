@@ -27,11 +27,22 @@ func (t Trace) String() string {
 	return t.Error + ", at " + t.Location
 }
 
-// maxErrorLength limits Trace.Error.
-const maxErrorLength = 200
+func (t Trace) shortened() Trace {
+	t.Error = words.Cut(strings.TrimSpace(t.Error), maxErrorLength)
+	return t
+}
+
+const (
+	// maxErrorLength limits Trace.Error.
+	maxErrorLength = 200
+	// maxMessageLines is how far below a thrown error its first frame may be.
+	maxMessageLines = 10
+
+	pythonHeading = "Traceback (most recent call last):"
+)
 
 var (
-	goPanic = regexp.MustCompile(`(?:http2?: panic serving \S+: |^panic: |^fatal error: |"panic": ?")([^"]*)`)
+	goPanic = regexp.MustCompile(`(?:http2?: panic serving \S+: |^panic: |^fatal error: )(.*)|"panic": ?"([^"]*)`)
 	goFrame = regexp.MustCompile(`^\s+((?:[A-Za-z]:)?\S[^:]*\.go):(\d+)`)
 	// Library code is in the module cache, a vendor directory, or the standard library.
 	goLibrary = regexp.MustCompile(`@v\d|/vendor/|(^|/src/)(runtime|net|internal|reflect|sync|encoding|crypto|` +
@@ -59,12 +70,27 @@ func ParseTrace(output []string) (Trace, bool) {
 	for _, line := range output {
 		lines = append(lines, unfoldJSON(line)...)
 	}
-	for start := len(lines) - 1; start >= 0; start-- {
-		for _, parse := range []func([]string) (Trace, bool){goTrace, pythonTrace, thrownTrace} {
-			if trace, ok := parse(lines[start:]); ok {
-				trace.Error = words.Cut(strings.TrimSpace(trace.Error), maxErrorLength)
-				return trace, true
-			}
+	var cause Trace
+	for start, head := range slices.Backward(lines) {
+		trace, ok := traceAt(lines[start:])
+		if !ok {
+			continue
+		}
+		trace.Error = cmp.Or(cause.Error, trace.Error)
+		// Java leaves out of a cause the frames that it shares with the exception above it.
+		if trace.Location != "" || !strings.HasPrefix(head, "Caused by: ") {
+			return trace.shortened(), true
+		}
+		cause = trace
+	}
+	return cause.shortened(), cause.Error != ""
+}
+
+// traceAt reads a trace that starts with the first line.
+func traceAt(lines []string) (Trace, bool) {
+	for _, parse := range []func([]string) (Trace, bool){goTrace, pythonTrace, thrownTrace} {
+		if trace, ok := parse(lines); ok {
+			return trace, true
 		}
 	}
 	return Trace{}, false
@@ -90,7 +116,11 @@ func goTrace(lines []string) (Trace, bool) {
 	if head == nil {
 		return Trace{}, false
 	}
-	trace := Trace{Error: "panic: " + head[1]}
+	return Trace{Error: "panic: " + head[1] + head[2], Location: goLocation(lines)}, true
+}
+
+// goLocation is the innermost frame of a stack that is not in a library.
+func goLocation(lines []string) string {
 	// Frames above the call of panic are the deferred functions that report it.
 	if at := slices.IndexFunc(lines, func(l string) bool { return strings.HasPrefix(l, "panic(") }); at > 0 {
 		lines = lines[at:]
@@ -98,11 +128,10 @@ func goTrace(lines []string) (Trace, bool) {
 	for i := 1; i < len(lines); i++ {
 		frame := goFrame.FindStringSubmatch(lines[i])
 		if frame != nil && !isGoLibrary(lines[i-1], frame[1]) {
-			trace.Location = relative(frame[1]) + ":" + frame[2]
-			break
+			return relative(frame[1]) + ":" + frame[2]
 		}
 	}
-	return trace, true
+	return ""
 }
 
 func isGoLibrary(function, file string) bool {
@@ -116,7 +145,7 @@ func isGoLibrary(function, file string) bool {
 }
 
 func pythonTrace(lines []string) (Trace, bool) {
-	if !strings.HasSuffix(lines[0], "Traceback (most recent call last):") {
+	if !strings.HasSuffix(lines[0], pythonHeading) {
 		return Trace{}, false
 	}
 	var trace Trace
@@ -134,19 +163,16 @@ func pythonTrace(lines []string) (Trace, bool) {
 
 // thrownTrace reads Node's and Java's form: the error, then "at" lines.
 func thrownTrace(lines []string) (Trace, bool) {
-	isFrame := func(line string) bool { return strings.HasPrefix(strings.TrimSpace(line), "at ") }
-	if len(lines) < 2 || !isFrame(lines[1]) {
-		return Trace{}, false
-	}
 	head := thrown.FindStringSubmatch(lines[0])
-	if head == nil {
+	first := slices.IndexFunc(lines[:min(len(lines), maxMessageLines)], thrownFrame.MatchString)
+	if head == nil || first < 1 {
 		return Trace{}, false
 	}
 
 	trace := Trace{Error: head[1]}
-	for _, line := range lines[1:] {
+	for _, line := range lines[first:] {
 		trace.Location = ownLocation(line)
-		if trace.Location != "" || !isFrame(line) {
+		if trace.Location != "" || !thrownFrame.MatchString(line) {
 			break
 		}
 	}

@@ -28,7 +28,7 @@ type recipe struct{ build, run []string }
 
 // recipeFor uses the user's build script if there is one. Otherwise it splits "go run" into
 // a build, to the file binary, and a start.
-func recipeFor(command []string, build, binary string) recipe {
+func recipeFor(command []string, build, binary, goFlags string) recipe {
 	if build != "" {
 		return recipe{build: process.Shell(build), run: command}
 	}
@@ -40,7 +40,14 @@ func recipeFor(command []string, build, binary string) recipe {
 		binary += ".exe"
 	}
 	// As "go run" does, leave out what only a debugger reads. The user's own flags come later and win.
-	goBuild := []string{command[0], "build", "-buildvcs=false", "-ldflags=-s -w", "-o", binary}
+	// Those in GOFLAGS would lose, so whdev's stay away.
+	goBuild := []string{command[0], "build"}
+	for _, flag := range []string{"-buildvcs=false", "-ldflags=-s -w"} {
+		if name, _, _ := strings.Cut(flag, "="); !strings.Contains(goFlags, name) {
+			goBuild = append(goBuild, flag)
+		}
+	}
+	goBuild = append(goBuild, "-o", binary)
 	return recipe{build: append(goBuild, buildArgs...), run: append([]string{binary}, programArgs...)}
 }
 
@@ -67,9 +74,9 @@ func splitGoRun(command []string) (buildArgs, programArgs []string, ok bool) {
 		return nil, nil, false
 	}
 
-	isGoFile := func(at int) bool { return at < len(args) && strings.HasSuffix(args[at], ".go") }
+	isFileAt := func(at int) bool { return at < len(args) && isGoFile(args[at]) }
 	end := packageAt + 1
-	for isGoFile(packageAt) && isGoFile(end) {
+	for isFileAt(packageAt) && isFileAt(end) {
 		end++
 	}
 	return args[:end], args[end:], true

@@ -25,11 +25,13 @@ type save struct {
 	over    *time.Timer
 }
 
-func (s *save) touch(path string) {
+func (s *save) touch(paths ...string) {
 	if len(s.touched) == 0 {
 		s.began = time.Now()
 	}
-	s.touched[path] = true
+	for _, path := range paths {
+		s.touched[path] = true
+	}
 	s.over.Reset(min(savePause, maxSave-time.Since(s.began)))
 }
 
@@ -38,10 +40,20 @@ func (w *Watcher) run(ctx context.Context, changes chan<- []string, problems cha
 	defer func() { _ = w.events.Close() }()
 	current := &save{touched: map[string]bool{}, over: time.NewTimer(maxSave)}
 	current.over.Stop()
-	changed := map[string]bool{}
 	var batch []string
-	var deliver chan<- []string // nil, which blocks, while there is no batch
+	examine := func() {
+		err := w.examine(current.touched, func(path string) { batch = append(batch, path) })
+		clear(current.touched)
+		if err != nil && len(problems) == 0 {
+			problems <- err
+		}
+		batch = union(batch)
+	}
 	for {
+		var deliver chan<- []string // nil, which blocks, while there is no batch
+		if len(batch) > 0 {
+			deliver = changes
+		}
 		select {
 		case <-ctx.Done():
 			return
@@ -50,24 +62,23 @@ func (w *Watcher) run(ctx context.Context, changes chan<- []string, problems cha
 				current.touch(event.Name)
 			}
 		case <-w.events.Errors: // events were lost, so everything is looked at again
-			for _, path := range w.addedPaths() {
-				current.touch(path)
-			}
+			current.touch(w.addedPaths()...)
 		case <-current.over.C:
-			err := w.examine(current.touched, func(path string) { changed[path] = true })
-			clear(current.touched)
-			if err != nil && len(problems) == 0 {
-				problems <- err
-			}
-			if len(changed) > 0 {
-				batch = slices.Sorted(maps.Keys(changed))
-				deliver = changes
-			}
+			examine()
+		case answer := <-w.settle: // events may still be on their way
+			current.touch(w.addedPaths()...)
+			examine()
+			answer <- batch
+			batch = nil
 		case deliver <- batch:
-			clear(changed)
-			deliver = nil
+			batch = nil
 		}
 	}
+}
+
+// union is the sorted set of the lists' paths, and nil if there are none.
+func union(lists ...[]string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
 }
 
 func (w *Watcher) addedPaths() []string {

@@ -78,6 +78,11 @@ func (i *ignorer) loadAbove(dir string) {
 	}
 }
 
+// userIgnores judges a file by the user's patterns alone.
+func (i *ignorer) userIgnores(file string) bool {
+	return gitignore.NewMatcher(i.user).Match(splitPath(file), false)
+}
+
 // ignores judges a path by what lies below root, so that naming an ignored
 // directory as a root watches it.
 func (i *ignorer) ignores(root, path string, isDir bool) bool {

@@ -2,6 +2,7 @@ package reload
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -37,6 +38,8 @@ type restartTimer struct {
 	pause time.Duration
 	// due is nil unless a restart is planned.
 	due <-chan time.Time
+	// refusal is what calls are told after a failed start.
+	refusal string
 }
 
 func (t *restartTimer) plan(least, most time.Duration) {
@@ -45,28 +48,13 @@ func (t *restartTimer) plan(least, most time.Duration) {
 }
 
 // keep reloads on each save and restarts after each crash, until ctx ends.
-func (s *Supervisor) keep(ctx context.Context, watcher *Watcher) {
+func (s *Supervisor) keep(ctx context.Context) {
 	var restart restartTimer
 	for ctx.Err() == nil {
-		var saved []string
-		var failure error
-		select {
-		case <-ctx.Done():
-		case problem := <-watcher.Problems:
-			s.Report.Warn("%v", problem)
-		case saved = <-watcher.Changes:
-			restart.pause = 0
-		case why := <-s.restarts:
-			saved, failure = s.restart(ctx, why, watcher.Changes)
-		case <-s.exited():
-			s.onCrash(&restart)
-		case <-restart.due:
-			s.Proxy.Gate.Hold(restartingAfterCrash)
-			saved, failure = s.start(ctx, watcher.Changes)
-		}
-
+		saved, failure := s.awaitEvent(ctx, &restart)
 		for saved != nil && ctx.Err() == nil {
-			saved, failure = s.reload(ctx, saved, watcher.Changes)
+			restart.pause = 0
+			saved, failure = s.reload(ctx, saved)
 		}
 		if s.tree != nil {
 			restart.due = nil
@@ -77,6 +65,36 @@ func (s *Supervisor) keep(ctx context.Context, watcher *Watcher) {
 	}
 }
 
+// awaitEvent handles the next thing that happens. It returns a save to reload for, or a failed start.
+func (s *Supervisor) awaitEvent(ctx context.Context, restart *restartTimer) (saved []string, failure error) {
+	s.sources.keepListed(ctx)
+	select {
+	case <-ctx.Done():
+	case problem := <-s.sources.watcher.Problems:
+		s.Report.Warn("%v", problem)
+	case files := <-s.saves():
+		return s.sources.note(ctx, files), nil
+	case why := <-s.restarts:
+		return s.restart(ctx, why)
+	case <-s.exited():
+		s.onCrash(restart)
+	case <-restart.due:
+		return s.startAgain(ctx)
+	}
+	return nil, nil
+}
+
+// startAgain follows a crash or a failed start.
+func (s *Supervisor) startAgain(ctx context.Context) (saved []string, err error) {
+	hadFailed := s.lastFailure != ""
+	s.Proxy.Gate.Hold(restartingAfterCrash)
+	saved, err = s.start(ctx)
+	if hadFailed && saved == nil && err == nil {
+		s.Report.Say("the webhook has started after all")
+	}
+	return saved, err
+}
+
 // Restart has the process replaced by one of the same code. It does not wait for that.
 func (s *Supervisor) Restart(why string) {
 	select {
@@ -85,11 +103,11 @@ func (s *Supervisor) Restart(why string) {
 	}
 }
 
-func (s *Supervisor) restart(ctx context.Context, why string, saves <-chan []string) (saved []string, err error) {
+func (s *Supervisor) restart(ctx context.Context, why string) (saved []string, err error) {
 	begun := time.Now()
 	s.Report.Say("%s; restarting the webhook", why)
 	s.retire(ctx)
-	saved, err = s.start(ctx, saves)
+	saved, err = s.start(ctx)
 	if saved == nil && err == nil {
 		s.Report.Say("restarted in %s", words.Duration(time.Since(begun)))
 	}
@@ -120,71 +138,87 @@ func (s *Supervisor) onCrash(restart *restartTimer) {
 func (s *Supervisor) onFailedStart(failure error, restart *restartTimer) {
 	s.Stop()
 	restart.plan(minFailurePause, maxFailurePause)
-	s.setState(failure.Error())
-	s.Proxy.Gate.Refuse(failure.Error())
-	s.Report.Warn("the webhook %v; trying again at the next save, or in %s", failure, restart.pause)
+	if !errors.Is(failure, errSameFailure) {
+		restart.refusal = failure.Error()
+		s.setState(restart.refusal)
+		s.Report.Warn("the webhook %v; trying again at the next save, or in %s and then quietly", failure, restart.pause)
+	}
+	s.Proxy.Gate.Refuse(restart.refusal)
 }
 
-// reload builds and swaps. If a newer save overtakes it, it returns that.
-func (s *Supervisor) reload(ctx context.Context, saved []string, saves <-chan []string) (newer []string, err error) {
+// reload generates, builds and swaps. If a newer save overtakes it, it returns that.
+func (s *Supervisor) reload(ctx context.Context, saved []string) (newer []string, err error) {
 	begun := time.Now()
 	s.Log.Info("reload", zap.Int("files", len(saved)), zap.Strings("changed", saved[:min(len(saved), maxLoggedPaths)]))
 	s.Report.Say("%s changed; reloading", describe(saved))
-	s.setState("building")
 
-	newer, err = s.buildUnlessSaved(ctx, saves)
+	step := "--generate"
+	generateTook, err := s.generate(ctx, saved)
+	if err == nil {
+		step = "the build"
+		newer, err = s.buildUnlessSaved(ctx)
+	}
 	switch {
 	case newer != nil:
 		return newer, nil
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case err != nil:
-		return s.keepOldCode(ctx, err, saves)
+		return s.keepOldCode(ctx, step, err)
 	}
-	buildTook := time.Since(begun)
+	buildTook := time.Since(begun) - generateTook
 
-	newer, err = s.swap(ctx, saves)
-	if newer != nil || err != nil {
-		return newer, err
+	newer, err = s.swap(ctx)
+	if newer != nil {
+		return newer, nil
 	}
-	s.reportReload(time.Since(begun), buildTook, time.Since(s.started))
+	defer s.remarkOnManifests()
+	if err != nil {
+		return nil, err
+	}
+	s.reportReload(time.Since(begun), generateTook, buildTook)
 	s.Reloaded()
 	return nil, nil
 }
 
 // buildUnlessSaved gives the build up when a newer save comes, and returns that.
-func (s *Supervisor) buildUnlessSaved(ctx context.Context, saves <-chan []string) (newer []string, err error) {
+func (s *Supervisor) buildUnlessSaved(ctx context.Context) (newer []string, err error) {
+	s.setState("building")
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	built := make(chan error, 1)
 	go func() { built <- s.build(ctx) }()
-	select {
-	case newer = <-saves:
-		cancel()
-		<-built
-		return newer, nil
-	case err = <-built:
-		return nil, err
+	for newer == nil {
+		select {
+		case files := <-s.saves():
+			newer = s.sources.note(ctx, files)
+		case err = <-built:
+			return nil, err
+		}
 	}
+	cancel()
+	<-built
+	return newer, nil
 }
 
-// keepOldCode follows a failed build. If the old code was still starting, calls wait for that.
-func (s *Supervisor) keepOldCode(ctx context.Context, buildErr error, saves <-chan []string) ([]string, error) {
-	s.stale.Store(new(buildErr.Error()))
-	s.setState("build failed: " + buildErr.Error())
-	s.Report.Warn("the build failed; the old code goes on serving, and its answers say so")
+// keepOldCode follows a failed step. If the old code was still starting, calls wait for that.
+func (s *Supervisor) keepOldCode(ctx context.Context, step string, failure error) ([]string, error) {
+	s.stale.Store(new(failure.Error()))
+	s.setState("build failed: " + failure.Error())
+	s.Report.Warn("%s failed; the old code goes on serving, and its answers say so", step)
+	s.remarkOnManifests()
 	if s.startInterrupted {
-		return s.awaitListening(ctx, saves)
+		return s.awaitListening(ctx)
 	}
 	return nil, nil
 }
 
 // swap replaces the process with the new build.
-func (s *Supervisor) swap(ctx context.Context, saves <-chan []string) (newer []string, err error) {
+func (s *Supervisor) swap(ctx context.Context) (newer []string, err error) {
 	s.retire(ctx)
 	s.adoptNextRecipe()
 	s.stale.Store(new(""))
-	return s.start(ctx, saves)
+	return s.start(ctx)
 }
 
 // retire holds new calls, lets the running ones finish, and stops the process.
@@ -194,12 +228,20 @@ func (s *Supervisor) retire(ctx context.Context) {
 	defer cancel()
 	s.Proxy.Gate.Drain(draining)
 	s.Stop()
+	s.lastFailure = ""
 }
 
-func (s *Supervisor) reportReload(total, build, start time.Duration) {
+func (s *Supervisor) reportReload(total, generate, build time.Duration) {
+	start := time.Since(s.started)
+	var steps []string
+	if generate > 0 {
+		steps = append(steps, "generate "+words.Duration(generate))
+	}
 	if s.Builds() {
-		s.Report.Say("reloaded in %s (build %s, start %s)",
-			words.Duration(total), words.Duration(build), words.Duration(start))
+		steps = append(steps, "build "+words.Duration(build))
+	}
+	if steps != nil {
+		s.Report.Say("reloaded in %s (%s, start %s)", words.Duration(total), strings.Join(steps, ", "), words.Duration(start))
 		return
 	}
 	s.Report.Say("reloaded in %s", words.Duration(total))
@@ -217,12 +259,18 @@ func (s *Supervisor) reportReload(total, build, start time.Duration) {
 
 // describe names the first of some files, and counts the others.
 func describe(paths []string) string {
-	first := paths[0]
-	if workDir, err := os.Getwd(); err == nil {
-		first = strings.TrimPrefix(first, workDir+string(filepath.Separator))
-	}
+	first := shortPath(paths[0])
 	if len(paths) > 1 {
 		return first + " and " + words.Count(len(paths)-1, "other file")
 	}
 	return first
+}
+
+// shortPath leaves the working directory out of a text that starts with a path in it.
+func shortPath(text string) string {
+	workDir, err := os.Getwd()
+	if err != nil {
+		return text
+	}
+	return strings.TrimPrefix(text, workDir+string(filepath.Separator))
 }

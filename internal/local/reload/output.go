@@ -23,22 +23,65 @@ type recentOutput struct {
 	mu    sync.Mutex
 	lines []timedLine
 	bytes int
+	// isWithholding keeps new lines from being shown until release.
+	isWithholding bool
 }
 
 type timedLine struct {
 	text string
 	at   time.Time
+	// A muted line is never shown by itself. A withheld one is shown at release.
+	muted, withheld bool
 }
 
-func (r *recentOutput) add(line string) {
+// add keeps a line, and shows it unless it is muted or withheld.
+func (r *recentOutput) add(line string, muted bool, show func(string)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.lines = append(r.lines, timedLine{text: line, at: time.Now()})
+	r.lines = append(r.lines, timedLine{text: line, at: time.Now(), muted: muted, withheld: r.isWithholding})
+	if !muted && !r.isWithholding {
+		show(line)
+	}
 	r.bytes += len(line)
 	for len(r.lines) > keptLines || r.bytes > keptBytes {
 		r.bytes -= len(r.lines[0].text)
 		r.lines = r.lines[1:]
 	}
+}
+
+// withhold is called before each start. It drops the lines that the last process had withheld.
+func (r *recentOutput) withhold(on bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.isWithholding = on
+	for i := range r.lines {
+		r.lines[i].withheld = false
+	}
+}
+
+// release shows the withheld lines, and ends the withholding.
+func (r *recentOutput) release(show func(string)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.isWithholding = false
+	for i, line := range r.lines {
+		if line.withheld && !line.muted {
+			show(line.text)
+		}
+		r.lines[i].withheld = false
+	}
+}
+
+// mutedAmongLast returns the muted ones of the last few lines since start.
+func (r *recentOutput) mutedAmongLast(count int, start time.Time) (lines []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, line := range r.lines[max(0, len(r.lines)-count):] {
+		if line.muted && !line.at.Before(start) {
+			lines = append(lines, line.text)
+		}
+	}
+	return lines
 }
 
 func (r *recentOutput) since(start time.Time) (lines []string) {

@@ -29,12 +29,12 @@ func TestWhichCallsGetTheOutput(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := New(Options{Proxy: &proxy.Proxy{}})
-			s.output.add("before the call")
+			s.output.add("before the call", true, nil)
 			time.Sleep(time.Second)
 			test.call.Start = time.Now()
 			time.Sleep(time.Second)
-			s.output.add("a trace")
-			time.AfterFunc(10*time.Millisecond, func() { s.output.add("its last line") })
+			s.output.add("a trace", true, nil)
+			time.AfterFunc(10*time.Millisecond, func() { s.output.add("its last line", true, nil) })
 			if test.whdevStops {
 				s.stoppedAt.Store(time.Now().UnixNano())
 			}
@@ -55,13 +55,13 @@ func TestWhichCallsGetTheOutput(t *testing.T) {
 func TestOnlyRecentOutputIsKept(t *testing.T) {
 	var output recentOutput
 	for i := range 1000 {
-		output.add(fmt.Sprint(i))
+		output.add(fmt.Sprint(i), true, nil)
 	}
 	if lines := output.since(time.Time{}); len(lines) != 400 || lines[0] != "600" {
 		t.Errorf("%d lines are kept, from %s", len(lines), lines[0])
 	}
 	for range 3 {
-		output.add(strings.Repeat("x", 1<<20))
+		output.add(strings.Repeat("x", 1<<20), true, nil)
 	}
 	if lines := output.since(time.Time{}); len(lines) != 2 {
 		t.Errorf("%d large lines are kept", len(lines))

@@ -22,10 +22,17 @@ func TestGoRunIsSplit(t *testing.T) {
 		"go run -exec wrapper .":             "; go run -exec wrapper .",
 		"make run":                           "; make run",
 	} {
-		r := recipeFor(strings.Fields(command), "", "BIN")
+		r := recipeFor(strings.Fields(command), "", "BIN", "-mod=mod")
 		if got := strings.Join(r.build, " ") + "; " + strings.Join(r.run, " "); got != want {
 			t.Errorf("%s: got %s", command, got)
 		}
+	}
+}
+
+func TestGOFLAGSKeepsItsOwnLinkerFlags(t *testing.T) {
+	r := recipeFor([]string{"go", "run", "."}, "", "BIN", `-trimpath "-ldflags=-X main.version=1"`)
+	if got := strings.Join(r.build, " "); got != "go build -buildvcs=false -o BIN ." {
+		t.Errorf("got %s", got)
 	}
 }
 

@@ -38,7 +38,8 @@ func (s *Supervisor) KeepInBackground(ctx context.Context, watcher *Watcher) (st
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		s.keep(ctx, watcher)
+		s.sources = newSources(s.Options, watcher)
+		s.keep(ctx)
 	}()
 	return func() {
 		cancel()

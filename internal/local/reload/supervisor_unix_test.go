@@ -3,6 +3,7 @@
 package reload
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"log"
@@ -10,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -91,10 +93,7 @@ func newProject(t *testing.T, source string) *project {
 		exchanges: make(chan *proxy.Exchange, 10),
 	}
 	p.must(os.WriteFile(p.source, []byte(source), 0o600))
-	free, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	p.must(err)
-	p.must(free.Close())
-	target, err := proxy.ParseTarget("http://"+free.Addr().String(), nil)
+	target, err := proxy.ParseTarget("http://127.0.0.1:"+p.freePort(), nil)
 	p.must(err)
 
 	core, logged := observer.New(zap.InfoLevel)
@@ -121,6 +120,13 @@ func newProject(t *testing.T, source string) *project {
 	}
 	p.options.Proxy.SetHooks(map[string]proxy.Hook{"/": {Path: "/"}})
 	return p
+}
+
+func (p *project) freePort() string {
+	free, err := new(net.ListenConfig).Listen(p.Context(), "tcp", "127.0.0.1:0")
+	p.must(err)
+	p.must(free.Close())
+	return strings.TrimPrefix(free.Addr().String(), "127.0.0.1:")
 }
 
 func (p *project) env() []string {
@@ -265,6 +271,52 @@ func TestAFailedStartRefusesCallsUntilASave(t *testing.T) {
 	p.save("mended")
 	p.await("new code serves")
 	p.expectAnswer(p.call(""), "mended")
+}
+
+// reportsUntil returns the reports up to one with the text.
+func (p *project) reportsUntil(text string) string {
+	p.Helper()
+	var all string
+	for !strings.Contains(all, text) {
+		select {
+		case report := <-p.reported:
+			all += report + "\n"
+		case <-time.After(30 * time.Second):
+			p.Fatalf("no report has %q:\n%s", text, all)
+		}
+	}
+	return all
+}
+
+func TestAFailedStartIsShownOnceEvenIfMuted(t *testing.T) {
+	p := newProject(t, "old")
+	p.options.Mute = regexp.MustCompile("certs|slow call")
+	p.start()
+	p.call("slow")
+	p.save("no certificate")
+	for p.logged.FilterMessage("webhook: ended").Len() < 3 { // the old code, the new, and its second try
+		time.Sleep(10 * time.Millisecond)
+	}
+	p.must(os.WriteFile(p.options.Command[2], []byte("mended without a save"), 0o600))
+	reports := p.reportsUntil("has started after all")
+	traces, warnings := strings.Count(reports, "webhook | "), strings.Count(reports, "trying again")
+	if traces != 1 || warnings != 1 || !strings.Contains(reports, "no such file") {
+		t.Errorf("got:\n%s", reports)
+	}
+}
+
+func TestAnotherPortIsNamed(t *testing.T) {
+	p := newProject(t, "code")
+	other := p.freePort()
+	p.supervisor = New(p.options)
+	p.must(p.supervisor.Build(p.Context()))
+	ctx, cancel := context.WithCancel(p.Context())
+	started := make(chan error)
+	go func() { started <- p.supervisor.Start(ctx, append(p.env(), "WHDEV_PORT="+other)) }()
+	p.await("it listens on 127.0.0.1:" + other + ", so if that is the webhook, pass --to " + other)
+	cancel()
+	<-started
+	p.supervisor.Stop()
 }
 
 func TestServe(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,6 +23,9 @@ type Watcher struct {
 	// Changes delivers the paths of each save. Problems delivers errors after which it goes on.
 	Changes  <-chan []string
 	Problems <-chan error
+
+	// settle takes requests for all that has changed and is not yet delivered.
+	settle chan chan<- []string
 
 	events  *fsnotify.Watcher
 	seed    maphash.Seed
@@ -52,6 +56,7 @@ func NewWatcher(ctx context.Context, ignore []string) (*Watcher, error) {
 	w := &Watcher{
 		Changes:  changes,
 		Problems: problems,
+		settle:   make(chan chan<- []string),
 		events:   events,
 		seed:     maphash.MakeSeed(),
 		workDir:  workDir,
@@ -97,7 +102,7 @@ func (w *Watcher) Add(paths ...string) error {
 			return err
 		}
 		add := w.addFile
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
+		if IsDirectory(path) {
 			add = w.addRoot
 		}
 		if err := add(path); err != nil {
@@ -105,6 +110,41 @@ func (w *Watcher) Add(paths ...string) error {
 		}
 	}
 	return nil
+}
+
+// addBuildInputs watches files that a build reads, whatever they are, unless the user's patterns ignore them.
+func (w *Watcher) addBuildInputs(files []string) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var err error
+	for _, file := range files {
+		_, isWatched := w.content[file]
+		if !isWatched && !w.ignorer.userIgnores(file) {
+			err = errors.Join(err, w.addFile(file))
+		}
+	}
+	return err
+}
+
+// files are those that are watched.
+func (w *Watcher) files() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Collect(maps.Keys(w.content))
+}
+
+// takePending returns at once the changes that would come later, and does not deliver them again.
+func (w *Watcher) takePending(ctx context.Context) []string {
+	if w.settle == nil {
+		return nil
+	}
+	answer := make(chan []string, 1)
+	select {
+	case w.settle <- answer:
+		return <-answer
+	case <-ctx.Done():
+		return nil
+	}
 }
 
 func (w *Watcher) addRoot(dir string) error {

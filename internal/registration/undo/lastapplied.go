@@ -67,26 +67,26 @@ func member(path []string, value string) string {
 // withMember gives a JSON object a value at a path, and keeps all its other bytes. It adds nothing
 // if the path exists, or leads through what is no object.
 func withMember(object string, path []string, value string) (result, added string) {
-	var members map[string]json.RawMessage
-	if json.Unmarshal([]byte(object), &members) != nil || members == nil {
+	decoder := json.NewDecoder(strings.NewReader(object))
+	if brace, _ := decoder.Token(); brace != json.Delim('{') || len(path) == 0 {
 		return object, ""
 	}
-	inner, exists := members[path[0]]
-	if !exists {
-		added = member(path, value)
-		if len(members) > 0 {
-			added += ","
+	start := decoder.InputOffset()
+	added = member(path, value)
+	if decoder.More() {
+		added += ","
+	}
+	for decoder.More() {
+		key, _ := decoder.Token() // Decode has the same error
+		var inner json.RawMessage
+		if decoder.Decode(&inner) != nil {
+			return object, ""
 		}
-		return strings.Replace(object, "{", "{"+added, 1), added
+		if key == path[0] {
+			end := int(decoder.InputOffset())
+			result, added = withMember(string(inner), path[1:], value)
+			return object[:end-len(inner)] + result + object[end:], added
+		}
 	}
-	if len(path) == 1 {
-		return object, ""
-	}
-	changed, added := withMember(string(inner), path[1:], value)
-	// Of two members with the same text, only the key tells which is meant.
-	key := fmt.Sprintf("%q:", path[0])
-	if !strings.Contains(object, key+string(inner)) {
-		key = ""
-	}
-	return strings.Replace(object, key+string(inner), key+changed, 1), added
+	return object[:start] + added + object[start:], added
 }

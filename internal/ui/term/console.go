@@ -51,11 +51,12 @@ type outputEvent struct {
 // Console is a live run's terminal: data on stdout, progress on stderr, in one
 // order. Its methods never wait for either.
 type Console struct {
-	// queue holds functions that write. Only they use the printers, stdout and bursts.
-	queue          *backlog.Queue[func()]
+	// Only the queue's consumer uses the printers, stdout, bursts and traces.
+	queue          *backlog.Queue[entry]
 	data, progress Printer
 	stdout         *bufio.Writer
 	bursts         bursts
+	traces         traces
 
 	broken     chan struct{}
 	markBroken func()
@@ -78,6 +79,8 @@ func NewConsole(stdout, stderr io.Writer, asJSON, verbose bool) *Console {
 	return c
 }
 
+func (c *Console) add(write func(), size int) { c.queue.Add(entry{write: write}, size) }
+
 func (c *Console) tick(stdout io.Writer) {
 	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
@@ -88,7 +91,7 @@ func (c *Console) tick(stdout io.Writer) {
 		case <-ticker.C:
 		}
 		if readerGone(stdout) {
-			c.queue.Add(c.markBroken, 0)
+			c.add(c.markBroken, 0)
 		}
 		c.queue.Nudge()
 	}
@@ -101,15 +104,24 @@ func (c *Console) Broken() <-chan struct{} { return c.broken }
 func (c *Console) Close() {
 	close(c.closed)
 	endEveryBurst := func() { c.bursts.report(&c.data, time.Now().Add(burstGap)) }
-	c.queue.Add(endEveryBurst, 0)
+	c.add(endEveryBurst, 0)
 	c.queue.Close(closeLimit)
 }
 
-func (c *Console) show(batch []func(), dropped int) {
-	for _, write := range batch {
-		if err := panics.Catch(write); err != nil {
-			c.notice(levelWarning, "a line is not shown: "+err.Error())
+func (c *Console) show(batch []entry, dropped int) {
+	now := time.Now()
+	for _, e := range batch {
+		if c.showsAll() {
+			c.write(e)
+		} else {
+			c.write(c.traces.add(e, now)...)
 		}
+	}
+	select {
+	case <-c.closed:
+		c.write(c.traces.take()...)
+	default:
+		c.write(c.traces.due(now)...)
 	}
 	c.bursts.report(&c.data, time.Now())
 	c.flush()
@@ -120,6 +132,19 @@ func (c *Console) show(batch []func(), dropped int) {
 	}
 }
 
+// showsAll reports whether nothing is folded.
+func (c *Console) showsAll() bool { return c.data.JSON || c.data.Verbose }
+
+func (c *Console) write(entries ...entry) {
+	for _, e := range entries {
+		if e.write == nil {
+			c.data.Printf("%s %s\n", c.data.Style.paint(dim, e.from+" |"), Clean(e.line))
+		} else if err := panics.Catch(e.write); err != nil {
+			c.notice(levelWarning, "a line is not shown: "+err.Error())
+		}
+	}
+}
+
 func (c *Console) flush() {
 	if c.stdout.Flush() != nil {
 		c.markBroken()
@@ -127,28 +152,28 @@ func (c *Console) flush() {
 }
 
 // Expect makes room for a webhook's name before its first call.
-func (c *Console) Expect(webhook string) { c.queue.Add(func() { c.data.Expect(webhook) }, 0) }
+func (c *Console) Expect(webhook string) { c.add(func() { c.data.Expect(webhook) }, 0) }
 
 // Call shows a call. In text, a burst of like calls is folded.
 func (c *Console) Call(call *records.Call) {
-	c.queue.Add(func() {
-		showsAll := c.data.JSON || c.data.Verbose
-		if showsAll || !c.bursts.folds(&call.Summary, time.Now()) {
+	write := func() {
+		if c.showsAll() || !c.bursts.folds(call, time.Now()) {
 			c.data.Call(call)
 		}
-	}, call.Size())
+	}
+	c.queue.Add(entry{write: write, call: call}, call.Size())
 }
 
 // Update shows what was learnt about an earlier call.
 func (c *Console) Update(u *records.Update) {
-	c.queue.Add(func() {
+	c.add(func() {
 		if c.data.JSON {
 			c.data.Update(u)
 			return
 		}
 		// Updates are folded as calls are. Their line then reads "later findings:".
 		asCall := records.Summary{ID: u.ID, Operation: "later", Kind: "findings:", Findings: u.Findings}
-		if len(u.Findings) > 0 && !c.bursts.folds(&asCall, time.Now()) {
+		if len(u.Findings) > 0 && !c.bursts.folds(&records.Call{Summary: asCall}, time.Now()) {
 			c.data.Update(u)
 		}
 	}, 0)
@@ -158,7 +183,7 @@ func (c *Console) Update(u *records.Update) {
 func Event[T any](c *Console, event T) {
 	if c.data.JSON {
 		line := records.Line(event)
-		c.queue.Add(func() { _, _ = c.stdout.Write(line) }, len(line)) // flush reports the error
+		c.add(func() { _, _ = c.stdout.Write(line) }, len(line)) // flush reports the error
 	}
 }
 
@@ -168,14 +193,12 @@ func (c *Console) Output(from, line string) {
 		Event(c, outputEvent{Event: "output", From: from, Line: line})
 		return
 	}
-	c.queue.Add(func() {
-		c.data.Printf("%s %s\n", c.data.Style.paint(dim, from+" |"), Clean(line))
-	}, len(line))
+	c.queue.Add(entry{from: from, line: line}, len(line))
 }
 
 // Finding shows a problem that belongs to no call.
 func (c *Console) Finding(f findings.Finding) {
-	c.queue.Add(func() {
+	c.add(func() {
 		if c.data.JSON {
 			c.data.Finding(f, "")
 		}
@@ -186,7 +209,7 @@ func (c *Console) Finding(f findings.Finding) {
 
 // Step shows a finished step of start-up, with its time.
 func (c *Console) Step(name, result string, took time.Duration) {
-	c.queue.Add(func() {
+	c.add(func() {
 		c.flush()
 		p := &c.progress
 		mark := p.Style.paint(green, "✓")
@@ -208,7 +231,7 @@ func (c *Console) Warn(format string, args ...any) {
 }
 
 func (c *Console) addNotice(level level, text string) {
-	c.queue.Add(func() { c.notice(level, text) }, len(text))
+	c.add(func() { c.notice(level, text) }, len(text))
 }
 
 func (c *Console) notice(level level, text string) {
@@ -226,7 +249,7 @@ func (c *Console) notice(level level, text string) {
 
 // Banner shows a heading over rows of a label and a text.
 func (c *Console) Banner(heading string, rows [][2]string) {
-	c.queue.Add(func() {
+	c.add(func() {
 		c.flush()
 		p := &c.progress
 		p.Printf("\n%s\n", p.Style.paint(bold, Clean(heading)))

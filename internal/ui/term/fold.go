@@ -1,13 +1,17 @@
 package term
 
 import (
+	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
+	"github.com/whdev/whdev/proxy"
 )
 
 const (
@@ -23,7 +27,9 @@ type burstKey struct {
 	webhook, operation, kind, to string
 	verdict                      analyze.Verdict
 	// codes has those of the findings, each after a space.
-	codes string
+	codes    string
+	hookType proxy.HookType
+	patch    [sha256.Size]byte
 }
 
 type burst struct {
@@ -40,16 +46,32 @@ type burst struct {
 // bursts folds calls that are alike, so that a flood of them stays readable.
 type bursts map[burstKey]*burst
 
-func keyOf(c *records.Summary) burstKey {
-	key := burstKey{webhook: c.Hook.Name, operation: c.Operation, kind: c.Kind, to: c.To, verdict: c.Verdict}
+func keyOf(c *records.Call) burstKey {
+	key := burstKey{
+		webhook: c.Hook.Name, hookType: c.Type, operation: c.Operation, kind: c.Kind, to: c.To, verdict: c.Verdict,
+	}
+	if c.Verdict == analyze.Patched {
+		key.patch = patchDigest(c)
+	}
 	for _, finding := range c.Findings {
 		key.codes += " " + string(finding.Code)
 	}
 	return key
 }
 
+// patchDigest is blind to the order of operations on different paths, which a library may take from a map.
+func patchDigest(c *records.Call) [sha256.Size]byte {
+	patch, _ := jsondoc.Lookup(c.ReadableResponse(), "patch")
+	if operations, isList := patch.(jsondoc.List); isList {
+		slices.SortStableFunc(operations, func(a, b jsondoc.Value) int {
+			return cmp.Compare(jsondoc.Get[string](a, "path"), jsondoc.Get[string](b, "path"))
+		})
+	}
+	return sha256.Sum256(jsondoc.Encode(patch))
+}
+
 // folds counts a call, and reports whether it is to be left out.
-func (all bursts) folds(c *records.Summary, now time.Time) bool {
+func (all bursts) folds(c *records.Call, now time.Time) bool {
 	key := keyOf(c)
 	b := all[key]
 	if b == nil {

@@ -90,8 +90,9 @@ func (p *Printer) Line(c *records.Summary) {
 	verdict := p.Style.paint(verdictColour(c.Verdict), fmt.Sprintf("%-9s", Clean(string(c.Verdict))))
 	took := milliseconds(c.Timing.Webhook)
 	notes := p.Style.paint(dim, notesOn(c))
-	p.Printf("%4d  %s  %s  %-7s  %s  %s  %s  %6s%s\n",
-		c.ID, clock, webhook, Clean(c.Operation), object, user, verdict, took, notes)
+	hookType := p.Style.paint(dim, fmt.Sprintf("%-10s", Clean(string(c.Type))))
+	p.Printf("%4d  %s  %s  %s  %-7s  %s  %s  %s  %6s%s\n",
+		c.ID, clock, hookType, webhook, Clean(c.Operation), object, user, verdict, took, notes)
 }
 
 func userOrVersions(c *records.Summary) string {

@@ -2,7 +2,6 @@ package localwebhook
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -19,23 +18,6 @@ import (
 	"github.com/whdev/whdev/internal/registration/watchdog"
 	"github.com/whdev/whdev/internal/up/callpath"
 )
-
-// CommandFlags are those of "whdev up" that say how to run the webhook.
-type CommandFlags struct {
-	// Command is what follows "--".
-	Command       []string
-	Build         string
-	Watch, Ignore []string
-}
-
-// Check refuses flags that need a command, if there is none.
-func (f CommandFlags) Check() error {
-	needsCommand := f.Build != "" || len(f.Watch) > 0
-	if needsCommand && len(f.Command) == 0 {
-		return errors.New("--build and --watch need the webhook's command: whdev up ... -- COMMAND")
-	}
-	return nil
-}
 
 // CommandOptions are what a Command is given by its run.
 type CommandOptions struct {
@@ -83,6 +65,10 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 	if err := reload.CheckFree(ctx, calls.Proxy.Target); err != nil {
 		return nil, err
 	}
+	muted, err := options.muted()
+	if err != nil {
+		return nil, err
+	}
 	c := &Command{options: options, built: make(chan error, 1)}
 	untilClose, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	saves, err := reload.NewWatcher(untilClose, options.Ignore)
@@ -92,31 +78,30 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 	}
 	c.onClose.Push(cancel)
 	c.saves = saves
-	c.saves.Skip(slices.DeleteFunc(slices.Clone(options.Manifests), isDirectory)...)
+	c.saves.Skip(slices.DeleteFunc(slices.Clone(options.Manifests), reload.IsDirectory)...)
 	c.saves.Skip(string(options.Dir), options.Webhook.certDir())
 
 	binaries := filepath.Join(options.Dir.Run(options.RunID), "bin")
 	c.onClose.Push(func() { _ = os.RemoveAll(binaries) }) // pruning takes what is left
 	c.supervisor = reload.New(reload.Options{
-		Command:  options.Command,
-		Build:    options.Build,
-		Dir:      binaries,
-		Proxy:    calls.Proxy,
-		Report:   reload.Redacting(options.Webhook.Console, calls.Redactor),
-		Tree:     options.Watchdog.Tree,
-		Reloaded: func() { go calls.Pipeline.Rerun() },
-		Adapt:    options.Launch.Adapt,
-		Ended:    options.Launch.Ended,
-		Log:      options.Log,
+		Command:         options.Command,
+		Build:           options.Build,
+		Generate:        options.Generate,
+		Manifests:       options.Manifests,
+		OnlyBuildInputs: len(options.Watch) == 0,
+		Mute:            muted,
+		Dir:             binaries,
+		Proxy:           calls.Proxy,
+		Report:          reload.Redacting(options.Webhook.Console, calls.Redactor),
+		Tree:            options.Watchdog.Tree,
+		Reloaded:        func() { go calls.Pipeline.Rerun() },
+		Adapt:           options.Launch.Adapt,
+		Ended:           options.Launch.Ended,
+		Log:             options.Log,
 	})
 	calls.SetCommand(c.supervisor)
 	c.buildInBackground(ctx)
 	return c, nil
-}
-
-func isDirectory(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
 }
 
 func (c *Command) buildInBackground(ctx context.Context) {

@@ -58,7 +58,7 @@ export class CallList {
   picks(call) {
     if (this.verdict === "findings" ? !call.findings.length : this.verdict && call.verdict !== this.verdict) return false;
     if (!this.words.length) return true;
-    call.text ??= [call.id, call.webhook, call.operation, call.object, call.user, call.verdict, call.message, call.path,
+    call.text ??= [call.id, call.type, call.webhook, call.operation, call.object, call.user, call.verdict, call.message, call.path,
       ...call.findings.flatMap((f) => [f.code, f.message])].join(" ").toLowerCase();
     return this.words.every((word) => call.text.includes(word));
   }
@@ -126,7 +126,7 @@ export class CallList {
       el("span.id", String(call.id)),
       el("span.what", el("span.quiet", call.operation + " "), call.object),
       badge(call.verdict),
-      el("span.sub", finding && el("span." + tone(finding.severity), finding.code + " "), `${timeOf(call.time)} · ${call.webhook}`),
+      el("span.sub", finding && el("span." + tone(finding.severity), finding.code + " "), `${timeOf(call.time)} · ${call.type} · ${call.webhook}`),
       el("span.took", duration(call.timing.webhookMs)));
   }
 }

@@ -35,6 +35,9 @@ const (
 type Stages struct {
 	// Arrived sees a request before the webhook does.
 	Arrived func(wire.Request)
+	// Routine, if it is set, picks the calls that nobody needs to see. They skip
+	// Intervene, and unless they fail they get no ID and skip Reply.
+	Routine func(wire.Request) bool
 	// Intervene may change a call, by the deadline. It calls forward at most once.
 	Intervene func(ex *Exchange, deadline time.Time, forward func())
 	// Reply gives the API server's response to a finished call, and takes the
@@ -88,8 +91,23 @@ func (p *Proxy) Handle(request wire.Request, link time.Duration) wire.Response {
 		}
 	}
 	deadline := ex.Start.Add(timeAllowed(request, link))
-	p.stages.Intervene(ex, deadline, func() { p.forward(ex, deadline) })
+	if !p.isRoutine(request) {
+		p.stages.Intervene(ex, deadline, func() { p.forward(ex, deadline) })
+		return p.finish(ex)
+	}
+	p.forward(ex, deadline)
+	if ex.isAnswered() {
+		return ex.Response
+	}
 	return p.finish(ex)
+}
+
+func (p *Proxy) isRoutine(request wire.Request) bool {
+	return p.stages.Routine != nil && p.stages.Routine(request)
+}
+
+func (ex *Exchange) isAnswered() bool {
+	return ex.Failure == nil && ex.Response.Status == http.StatusOK
 }
 
 // timeAllowed leaves room for an explanation to arrive before the API server stops listening.

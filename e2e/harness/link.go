@@ -4,13 +4,11 @@ import (
 	"bytes"
 	"context"
 	"net"
-	"net/http"
 	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"k8s.io/client-go/rest"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
@@ -127,10 +125,3 @@ func (l *Link) Drop() {
 
 // Silence holds back everything, closes included, until it is turned off.
 func (l *Link) Silence(on bool) { l.silent.Store(on) }
-
-// UpgradableTransport has the credentials of config, and speaks HTTP/1.1 so that it can carry exec.
-func UpgradableTransport(config *rest.Config) (http.RoundTripper, error) {
-	config = rest.CopyConfig(config)
-	config.NextProtos = []string{"http/1.1"}
-	return rest.TransportFor(config)
-}

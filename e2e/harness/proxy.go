@@ -7,6 +7,8 @@ import (
 	"net/url"
 
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/whdev/whdev/internal/kube"
 )
 
 // APIProxy passes requests on to the user's cluster, as its admin. Answered, if
@@ -15,7 +17,7 @@ func (u *User) APIProxy(answered func(*http.Response) error) http.Handler {
 	u.Helper()
 	server, err := url.Parse(u.Admin.Config.Host)
 	u.Must(err)
-	transport, err := UpgradableTransport(u.Admin.Config)
+	transport, err := kube.UpgradableTransport(u.Admin.Config)
 	u.Must(err)
 	return &httputil.ReverseProxy{
 		Rewrite:        func(r *httputil.ProxyRequest) { r.SetURL(server) },

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/whdev/whdev/internal/local/realpaths"
 	"github.com/whdev/whdev/internal/local/sandbox"
 	"github.com/whdev/whdev/internal/registration/watchdog"
 )
@@ -31,5 +32,15 @@ func (a *app) newSandboxHelper() *cobra.Command {
 		RunE: func(_ *cobra.Command, args []string) error {
 			return sandbox.Serve(args[0], a.stdin, a.stdout)
 		},
+	}
+}
+
+// newRealPathsHelper does not outlive whdev: it becomes the user's command.
+func (a *app) newRealPathsHelper() *cobra.Command {
+	return &cobra.Command{
+		Use:                realpaths.Command,
+		Hidden:             true,
+		DisableFlagParsing: true,
+		RunE:               func(_ *cobra.Command, args []string) error { return realpaths.Enter(args) },
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"runtime/debug"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -11,6 +12,7 @@ import (
 	"github.com/whdev/whdev/internal/cli/settings"
 	"github.com/whdev/whdev/internal/ui/term"
 	"github.com/whdev/whdev/internal/up"
+	"github.com/whdev/whdev/internal/workload"
 )
 
 // upGCPercent is above Go's default, with which a heap of a few megabytes is collected all the time.
@@ -25,7 +27,8 @@ With COMMAND, also run that webhook and reload it on each save. ` + settings.Fil
 		Example: `  whdev up -- go run ./cmd
   helm template ./chart | whdev up -f - -n dev
   whdev up --sandbox --mutate pods=/mutate --to 8080 -- python app.py
-  whdev up --intercept my-mutating-webhook-configuration`,
+  whdev up --intercept my-mutating-webhook-configuration
+  whdev up --intercept deploy/my-operator --workload -- go run ./cmd`,
 		RunE: a.runUp,
 	}
 	cmd.Flags().SortFlags = false
@@ -35,7 +38,7 @@ With COMMAND, also run that webhook and reload it on each save. ` + settings.Fil
 
 func (a *app) runUp(cmd *cobra.Command, args []string) error {
 	own, command := splitCommand(cmd, args)
-	if err := takeTimeoutValue(cmd.Flags(), own); err != nil {
+	if err := takeOptionalValues(cmd.Flags(), own); err != nil {
 		return err
 	}
 	flags, err := readUpFlags(cmd.Flags(), command)
@@ -69,15 +72,30 @@ func (a *app) runUp(cmd *cobra.Command, args []string) error {
 	})
 }
 
-// takeTimeoutValue refuses arguments, apart from a value for --timeout. That flag
-// needs no value, so one that follows it after a space arrives as an argument.
-func takeTimeoutValue(flags *pflag.FlagSet, args []string) error {
-	if len(args) == 0 {
-		return nil
+// takeOptionalValues refuses arguments, apart from values for --timeout and --workload. Those
+// flags need no value, so one that follows after a space arrives as an argument.
+func takeOptionalValues(flags *pflag.FlagSet, args []string) error {
+	var taken []string
+	for _, arg := range args {
+		name := optionalFlagFor(arg)
+		if !flags.Changed(name) || slices.Contains(taken, name) {
+			return usagef("%q is no flag; name manifests with -f, and put the webhook's command after --", arg)
+		}
+		taken = append(taken, name)
+		if err := flags.Set(name, arg); err != nil {
+			return err
+		}
 	}
-	isDuration := new(seconds).Set(args[0]) == nil
-	if len(args) == 1 && isDuration && flags.Changed("timeout") {
-		return flags.Set("timeout", args[0])
+	return nil
+}
+
+// optionalFlagFor is the flag that a value could be for, or "".
+func optionalFlagFor(value string) string {
+	switch {
+	case new(seconds).Set(value) == nil:
+		return "timeout"
+	case workload.IsRef(value):
+		return "workload"
 	}
-	return usagef("%q is no flag; name manifests with -f, and put the webhook's command after --", args[0])
+	return ""
 }

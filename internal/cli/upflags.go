@@ -12,6 +12,8 @@ import (
 	"github.com/whdev/whdev/internal/cli/settings"
 	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/up"
+	"github.com/whdev/whdev/internal/up/launch"
+	"github.com/whdev/whdev/internal/up/localwebhook"
 	"github.com/whdev/whdev/tunnel"
 )
 
@@ -42,11 +44,12 @@ func (o *upFlags) defineRegistered(flags *pflag.FlagSet) {
 	flags.BoolVar(&r.InstallCRDs, "install-crds", false,
 		"create the input's CRDs that the cluster lacks; they stay")
 	flags.StringSliceVar(&r.Intercept, "intercept", nil,
-		"take over the installed configuration of this `name` within the scope, or the conversions of crd/NAME")
+		"take over the installed configuration or webhook of this `name` within the scope, "+
+			"the conversions of crd/NAME, or all that deploy/NAME serves")
 	flags.StringSliceVar(&r.Tap, "tap", nil,
-		"watch the calls to the installed configuration of this `name`, by routing them through the relay")
+		"watch the calls to the installed configuration, webhook or workload of this `name`, through the relay")
 	flags.BoolVar(&r.Alongside, "alongside", false,
-		"go on although the same webhooks, or their Deployment, are installed")
+		"go on although the same webhooks are installed, and let COMMAND write although their workload runs")
 	flags.StringSliceVarP(&r.Namespaces, "namespace", "n", nil,
 		"take everyone's requests in the namespaces of these `names` (default: the context's)")
 	flags.BoolVarP(&r.AllNamespaces, "all-namespaces", "A", false,
@@ -54,10 +57,10 @@ func (o *upFlags) defineRegistered(flags *pflag.FlagSet) {
 }
 
 func (o *upFlags) defineWebhook(flags *pflag.FlagSet) {
-	toFlag(flags, &o.Calls.To, "")
+	toFlag(flags, &o.Calls.To, "the pod's port with --workload, or else ")
 	certDirFlag(flags, &o.CertDir)
 	commandFlags(flags, &o.Process)
-	writesFlag(flags, &o.Launch.Writes, "allow")
+	launchFlags(flags, &o.Launch)
 }
 
 func (o *upFlags) defineDebugging(flags *pflag.FlagSet) {
@@ -113,6 +116,11 @@ func readUpFlags(given *pflag.FlagSet, command []string) (*upFlags, error) {
 	o.Process.Command = command
 	if len(command) == 0 {
 		o.Process.Command = file.Command
+	}
+	asksForWebhook := len(command) > 0 || given.Changed("workload") || given.Changed("forward")
+	if o.OnlyTaps() && !asksForWebhook { // whdev.yaml's command is for the project's other runs
+		o.Process = localwebhook.CommandFlags{}
+		o.Launch = launch.Flags{}
 	}
 	if err := o.Check(); err != nil {
 		return nil, usageError{err}

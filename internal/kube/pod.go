@@ -21,6 +21,8 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/whdev/whdev/internal/base/timeouts"
 )
 
 // maxStreamError limits what is read of a container runtime's error about a stream.
@@ -59,9 +61,51 @@ func (s stream) Close() error {
 	return nil
 }
 
+// Conn is a connection to a port of a pod.
+type Conn struct {
+	io.ReadWriteCloser
+	// CloseWrite tells the pod that nothing more will be sent.
+	CloseWrite func() error
+}
+
 // PortForward opens a connection to a port on the pod's loopback. client-go
 // cannot interrupt the dial, so the caller bounds it.
 func (p Pod) PortForward(port int) (io.ReadWriteCloser, error) {
+	conn, err := p.dial(port)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+// Dial is PortForward with a time limit, for a caller that may close its half.
+func (p Pod) Dial(ctx context.Context, port int) (*Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeouts.APIRequest)
+	defer cancel()
+	type result struct {
+		conn *Conn
+		err  error
+	}
+	dialled := make(chan result)
+	go func() {
+		conn, err := p.dial(port)
+		select {
+		case dialled <- result{conn: conn, err: err}:
+		case <-ctx.Done():
+			if err == nil {
+				_ = conn.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-dialled:
+		return r.conn, r.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (p Pod) dial(port int) (*Conn, error) {
 	address := p.url("portforward")
 	overWebSocket := &corkedDialer{address: address, config: p.Config}
 	transport, upgrader, err := spdy.RoundTripperFor(p.Config)
@@ -105,14 +149,15 @@ func (p Pod) PortForward(port int) (io.ReadWriteCloser, error) {
 			into.CloseWithError(errors.New(string(problem)))
 		}
 	}()
-	return stream{
+	whole := stream{
 		Reader: from,
 		Writer: corkedWriter{stream: data, conn: &overWebSocket.conn},
 		close: func() {
 			_ = from.Close()
 			hangUp()
 		},
-	}, nil
+	}
+	return &Conn{ReadWriteCloser: whole, CloseWrite: data.Close}, nil
 }
 
 // Exec runs a command in one of the pod's containers. A failure of the command is

@@ -17,7 +17,8 @@ import (
 func RoleFor(user string, permissions []Permission) string {
 	rulesByNamespace := map[string][]string{}
 	for _, permission := range permissions {
-		rulesByNamespace[permission.Namespace] = append(rulesByNamespace[permission.Namespace], permission.rule())
+		line := "- " + permission.Rule() + "\n"
+		rulesByNamespace[permission.Namespace] = append(rulesByNamespace[permission.Namespace], line)
 	}
 	var documents []string
 	for _, namespace := range slices.Sorted(maps.Keys(rulesByNamespace)) {
@@ -37,14 +38,14 @@ func RoleFor(user string, permissions []Permission) string {
 	return strings.Join(documents, "---\n")
 }
 
-// rule is the permission as one line of a role's rules.
-func (p Permission) rule() string {
+// Rule is the permission as one of a role's rules, in one line of YAML.
+func (p Permission) Rule() string {
 	verbs := strings.Join(p.Verbs, ", ")
 	rule := fmt.Sprintf("apiGroups: [%q], resources: [%s], verbs: [%s]", p.Group, p.Resource, verbs)
 	if len(p.Names) > 0 {
 		rule += ", resourceNames: " + quotedList(p.Names)
 	}
-	return "- {" + rule + "}\n"
+	return "{" + rule + "}"
 }
 
 func rbacHeader(kind, name, namespace string) string {

@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	watchtools "k8s.io/client-go/tools/watch"
@@ -15,15 +16,25 @@ import (
 // rewatchPause is the pause before a watch that has ended is opened again.
 const rewatchPause = 2 * time.Second
 
-// Watch calls changed with each version of a cluster-scoped object, the deleted one included, until
-// ctx ends. It needs no permission to list, and so can miss versions while the connection is down:
-// callers also poll.
+// Watch is WatchIn for a cluster-scoped object.
 func (c *Client) Watch(
 	ctx context.Context,
 	resource schema.GroupVersionResource,
 	name string,
 	changed func(object metav1.ObjectMeta, deleted bool),
 ) {
+	c.WatchIn(ctx, resource, types.NamespacedName{Name: name}, changed)
+}
+
+// WatchIn calls changed with each version of an object, the deleted one included, until ctx ends. It
+// needs no permission to list, and so can miss versions while the connection is down: callers also poll.
+func (c *Client) WatchIn(
+	ctx context.Context,
+	resource schema.GroupVersionResource,
+	watched types.NamespacedName,
+	changed func(object metav1.ObjectMeta, deleted bool),
+) {
+	objects := c.metadata.Resource(resource).Namespace(watched.Namespace)
 	report := func(event watch.Event) (done bool, _ error) {
 		if event.Type == watch.Error {
 			return true, apierrors.FromObject(event.Object)
@@ -33,9 +44,14 @@ func (c *Client) Watch(
 		}
 		return false, nil
 	}
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		// Without a resourceVersion a watch starts from the current state, so it is never too old.
-		events, err := c.metadata.Resource(resource).Watch(ctx, metav1.SingleObject(metav1.ObjectMeta{Name: name}))
+		events, err := objects.Watch(ctx, metav1.SingleObject(metav1.ObjectMeta{Name: watched.Name}))
+		if apierrors.IsForbidden(err) { // asking again and again would fill the audit log
+			giveUp()
+		}
 		if err == nil {
 			_, _ = watchtools.UntilWithoutRetry(ctx, events, report) // however it ends, the next one follows
 		}

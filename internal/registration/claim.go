@@ -37,7 +37,7 @@ func (i Intercept) Conflict(within scope.Scope, discovery *kube.Discovery, ownID
 		err := json.Unmarshal([]byte(i.Original.Annotations[key]), &other)
 		isReadable := err == nil && other.Version == undo.Version
 
-		takenByBoth := Intercept{Only: other.Only}.takenOf(i.Taken())
+		takenByBoth := Intercept{Only: other.Only}.takenOf(i.moved().Taken())
 		for _, shared := range takenByBoth.Webhooks {
 			// A claim that cannot be read may be for any scope.
 			if !isReadable || match.Collide(shared.Rules, within, shared.Rules, other.Scope, discovery) {
@@ -52,7 +52,7 @@ func (i Intercept) Conflict(within scope.Scope, discovery *kube.Discovery, ownID
 
 // claim checks for conflicts and records the run's scope in one write.
 func (r *Registration) claim(ctx context.Context, intercept Intercept) error {
-	ours := claim{Version: undo.Version, Scope: r.desired.Scope, Only: intercept.Only}
+	ours := claim{Version: undo.Version, Scope: r.desired.Scope, Only: intercept.moved().Only}
 	addClaim := func(current *webhook.Configuration) ([]rawclient.Op, error) {
 		// A claim that was made and has gone since is for syncIntercept to report.
 		if _, wasClaimed := r.lastWritten(r.undoOf(intercept).CopyRef()); wasClaimed {

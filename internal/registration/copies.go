@@ -20,20 +20,32 @@ import (
 )
 
 // copyOf points a configuration's webhooks at the run, within its scope. The copy's
-// metadata is set by Register, or for an intercept by interceptingCopy.
+// metadata is set by Register.
 func (d Desired) copyOf(given webhook.Configuration, endpoint Endpoint, tapped bool) webhook.Configuration {
-	inScope := admissionv1.MatchCondition{Name: names.ScopeCondition, Expression: d.Scope.Expression(d.SharedNamespace)}
 	made := webhook.NewConfiguration(given.Kind, given.Name)
 	for _, entry := range given.Webhooks {
-		entry.ClientConfig = endpoint.clientConfig(endpoint.pathOfWebhook(&given, &entry))
-		usersConditions := slices.DeleteFunc(slices.Clone(entry.MatchConditions), isWhdevCondition)
-		entry.MatchConditions = append(usersConditions, inScope)
-		if d.Timeout != 0 && !tapped {
-			entry.TimeoutSeconds = &d.Timeout
-		}
-		made.Webhooks = append(made.Webhooks, d.Scope.Narrow(entry)...)
+		made.Webhooks = append(made.Webhooks, d.withinScope(d.pointedAt(endpoint, &given, entry, tapped))...)
 	}
 	return made
+}
+
+// pointedAt is one of a configuration's webhooks as the run serves it.
+func (d Desired) pointedAt(
+	endpoint Endpoint, given *webhook.Configuration, entry webhook.Webhook, tapped bool,
+) webhook.Webhook {
+	entry.ClientConfig = endpoint.clientConfig(endpoint.pathOfWebhook(given, &entry))
+	if d.Timeout != 0 && !tapped {
+		entry.TimeoutSeconds = &d.Timeout
+	}
+	return entry
+}
+
+// withinScope limits a webhook to the run's scope, which may take two.
+func (d Desired) withinScope(entry webhook.Webhook) []webhook.Webhook {
+	inScope := admissionv1.MatchCondition{Name: names.ScopeCondition, Expression: d.Scope.Expression(d.SharedNamespace)}
+	usersConditions := slices.DeleteFunc(slices.Clone(entry.MatchConditions), isWhdevCondition)
+	entry.MatchConditions = append(usersConditions, inScope)
+	return d.Scope.Narrow(entry)
 }
 
 // isWhdevCondition reports whether a run added the condition, as an exclusion or as its scope.

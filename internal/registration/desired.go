@@ -33,12 +33,30 @@ type Intercept struct {
 	Original webhook.Configuration
 	// Only names the webhooks to take. Empty means all, later ones included.
 	Only []string
+	// Following names later mutating webhooks that the intercepting copy calls where they
+	// are installed, so that they still come after those that are taken.
+	Following []string
 	// Tap passes the calls on to the installed webhooks, and only watches them.
 	Tap bool
 }
 
 func (i Intercept) takes(w *webhook.Webhook) bool {
 	return len(i.Only) == 0 || slices.Contains(i.Only, w.Name)
+}
+
+// moves reports whether the intercepting copy has the webhook, and so the original must leave it out.
+func (i Intercept) moves(w *webhook.Webhook) bool {
+	return i.takes(w) || slices.Contains(i.Following, w.Name)
+}
+
+// moved is the intercept as other runs must see it.
+func (i Intercept) moved() Intercept {
+	return Intercept{Original: i.Original, Only: slices.Concat(i.Only, i.Following)}
+}
+
+// IsOfSameOriginal reports whether two intercepts are of one configuration.
+func (i Intercept) IsOfSameOriginal(other Intercept) bool {
+	return i.Original.Ref() == other.Original.Ref()
 }
 
 // Taken is the part of the original that the run takes.
@@ -52,7 +70,8 @@ func (i Intercept) takenOf(original webhook.Configuration) webhook.Configuration
 }
 
 func (i Intercept) takesTheSameAs(other Intercept) bool {
-	return i.Original.Ref() == other.Original.Ref() && i.Tap == other.Tap && slices.Equal(i.Only, other.Only)
+	hasSameWebhooks := slices.Equal(i.Only, other.Only) && slices.Equal(i.Following, other.Following)
+	return i.IsOfSameOriginal(other) && i.Tap == other.Tap && hasSameWebhooks
 }
 
 // Conversion is a CRD whose conversions the run takes.

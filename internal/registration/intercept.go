@@ -64,7 +64,7 @@ func (r *Registration) syncInterceptOnce(ctx context.Context, intercept Intercep
 			return err
 		}
 	}
-	if err := r.put(ctx, r.interceptingCopy(intercept, taken)); err != nil {
+	if err := r.put(ctx, r.interceptingCopy(intercept, *installed)); err != nil {
 		return err
 	}
 	if len(lacking) == 0 {
@@ -76,7 +76,7 @@ func (r *Registration) syncInterceptOnce(ctx context.Context, intercept Intercep
 	return r.exclude(ctx, installed, lacking)
 }
 
-// lackingExclusion returns the indexes of the webhooks that the run takes and that have no exclusion
+// lackingExclusion returns the indexes of the webhooks that the run moves and that have no exclusion
 // yet. It fails if someone has taken the claim or an exclusion away.
 func (r *Registration) lackingExclusion(intercept Intercept, installed *webhook.Configuration) ([]int, error) {
 	reverted := &revertedError{what: installed.String(), object: installed.ObjectMeta}
@@ -86,7 +86,7 @@ func (r *Registration) lackingExclusion(intercept Intercept, installed *webhook.
 	isExclusion := func(condition admissionv1.MatchCondition) bool { return condition.Name == r.claimName() }
 	var lacking []int
 	for at, entry := range installed.Webhooks {
-		if !intercept.takes(&entry) || slices.ContainsFunc(entry.MatchConditions, isExclusion) {
+		if !intercept.moves(&entry) || slices.ContainsFunc(entry.MatchConditions, isExclusion) {
 			continue
 		}
 		if hadExclusion := r.excluded[r.endpoint.pathOfWebhook(installed, &entry)]; hadExclusion {
@@ -127,10 +127,16 @@ func (r *Registration) exclude(ctx context.Context, installed *webhook.Configura
 }
 
 // interceptingCopy has no ownerReference, since it must outlive the exclusion whatever else is deleted.
-func (r *Registration) interceptingCopy(intercept Intercept, taken webhook.Configuration) webhook.Configuration {
+func (r *Registration) interceptingCopy(intercept Intercept, installed webhook.Configuration) webhook.Configuration {
 	step := r.undoOf(intercept)
 	ownPlan := undo.Plan{Version: undo.Version, Generation: r.plan.Generation, Intercepts: []undo.Intercept{step}}
-	made := r.desired.copyOf(taken, r.endpoint, intercept.Tap)
+	made := webhook.NewConfiguration(installed.Kind, installed.Name)
+	for _, entry := range intercept.moved().takenOf(installed).Webhooks {
+		if intercept.takes(&entry) {
+			entry = r.desired.pointedAt(r.endpoint, &installed, entry, intercept.Tap)
+		}
+		made.Webhooks = append(made.Webhooks, r.desired.withinScope(entry)...)
+	}
 	made.ObjectMeta = metav1.ObjectMeta{
 		Name:        step.Copy,
 		Labels:      names.Labels(r.plan.Generation),

@@ -24,6 +24,7 @@ type readyEvent struct {
 	Context    string `json:"context"`
 	Route      string `json:"route"`
 	Scope      string `json:"scope"`
+	EnvFile    string `json:"envFile,omitempty"`
 }
 
 func (r *run) readyEvent(s *session.Session) readyEvent {
@@ -33,6 +34,9 @@ func (r *run) readyEvent(s *session.Session) readyEvent {
 		UI:    r.inspectorURL,
 		Route: string(s.Facts.Route),
 		Scope: s.Desired.Scope.String(),
+	}
+	if r.launch != nil {
+		ready.EnvFile = r.launch.EnvFile()
 	}
 	// Otherwise these two would lead a script to another cluster.
 	if client := s.Planner.Client; client.IsAsInContext() {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube"
-	"github.com/whdev/whdev/internal/local/gateway"
 	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/up/callpath"
 	"github.com/whdev/whdev/internal/up/launch"
@@ -43,7 +42,8 @@ type Options struct {
 
 // Check finds options that are wrong in themselves or together.
 func (o Options) Check() error {
-	for _, check := range []func() error{o.checkRoute, o.Registered.Check, o.Process.Check, o.checkCommand, o.checkRelay} {
+	checks := []func() error{o.checkRoute, o.Registered.Check, o.Process.Check, o.checkCommand, o.checkRelay}
+	for _, check := range checks {
 		if err := check(); err != nil {
 			return err
 		}
@@ -79,10 +79,16 @@ func (o Options) checkRoute() error {
 }
 
 func (o Options) checkCommand() error {
-	if o.Launch.Writes == gateway.DryRun && !o.hasCommand() {
-		return errors.New("--writes dry-run needs the webhook's command: whdev up ... -- COMMAND")
+	servesWebhook := o.hasCommand() || o.Launch.AreUsed()
+	switch {
+	case o.OnlyTaps() && servesWebhook:
+		return errors.New("--tap leaves each call to the installed webhook, " +
+			"so nothing on this machine would be called; " +
+			"use --intercept to have it called, or leave out the command, --workload and --forward")
+	case o.Sandbox && len(o.Launch.Forwards) > 0:
+		return errors.New("a sandbox runs no pods for --forward to reach; leave out one of the two")
 	}
-	return nil
+	return o.Launch.Check(o.Process.Command)
 }
 
 func (o Options) checkRelay() error {
@@ -102,10 +108,10 @@ func (o Options) checkRelay() error {
 
 func (o Options) hasCommand() bool { return len(o.Process.Command) > 0 }
 
-// onlyTaps reports whether nothing on this machine is called.
-func (o Options) onlyTaps() bool {
+// OnlyTaps reports whether nothing on this machine is called.
+func (o Options) OnlyTaps() bool {
 	r := o.Registered
-	return len(r.Tap) > 0 && len(r.Intercept) == 0 && r.Empty() && !o.hasCommand()
+	return len(r.Tap) > 0 && len(r.Intercept) == 0 && r.Empty()
 }
 
 // needsRestart reports whether next differs in more than what is registered.

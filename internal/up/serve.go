@@ -120,11 +120,10 @@ func (r *run) runSession(ctx context.Context, s *session.Session, lostAt time.Ti
 
 // startSession is the start-up sequence in the cluster.
 func (r *run) startSession(ctx context.Context, s *session.Session, lost func(error)) error {
-	request := r.input.Request
-	if r.command != nil && r.launch.WillStartWriting() && !request.Alongside {
-		request.Controllers = r.input.Deployments()
+	if err := s.Plan(ctx, r.input.Request); err != nil {
+		return err
 	}
-	if err := s.Plan(ctx, request); err != nil {
+	if err := r.prepareLaunch(ctx); err != nil {
 		return err
 	}
 	r.cluster.Add(s.Planner.Generation)
@@ -136,9 +135,6 @@ func (r *run) startSession(ctx context.Context, s *session.Session, lost func(er
 		return err
 	}
 	if r.command != nil {
-		if err := r.launch.Prepare(ctx); err != nil {
-			return err
-		}
 		if err := r.command.Start(ctx); err != nil {
 			return err
 		}
@@ -164,13 +160,14 @@ func (r *run) maintain(ctx context.Context, s *session.Session) error {
 		case <-reconcile:
 			err = s.Reconcile(ctx)
 		case <-renew:
-			if !r.options.onlyTaps() {
+			if !r.options.OnlyTaps() {
 				r.webhook.RenewCertificate()
 			}
 			err = s.RenewCertificate(ctx)
 		case saved := <-r.input.Saves():
 			if r.input.IsChangedBy(saved) {
 				r.log.Info("the input was saved", zap.Strings("paths", saved))
+				defer r.followSave()
 				return r.applySave(ctx, s)
 			}
 		}
@@ -205,8 +202,8 @@ func (r *run) reconnect(ctx context.Context, rebuilds *rebuilds) error {
 			r.warnNotBackYet(err)
 		}
 	}
-	if r.command != nil {
-		r.launch.RenewKubeconfig()
+	if r.launch != nil {
+		r.launch.Refresh()
 	}
 	return nil
 }

@@ -7,6 +7,7 @@
 //   - connection ties the run to its cluster;
 //   - callpath takes calls to the local webhook, the records and the views;
 //   - localwebhook has the webhook's certificates and process;
+//   - launch gives that process its way to the cluster, and its pod's settings;
 //   - session is one generation in the cluster, and route is how its calls arrive.
 package up
 
@@ -34,6 +35,8 @@ import (
 	"github.com/whdev/whdev/internal/up/input"
 	"github.com/whdev/whdev/internal/up/launch"
 	"github.com/whdev/whdev/internal/up/localwebhook"
+	"github.com/whdev/whdev/internal/workload"
+	"github.com/whdev/whdev/internal/workload/container"
 )
 
 // Environment is what a run gets from its command line, beside the options.
@@ -69,7 +72,9 @@ type run struct {
 	calls        *callpath.Path
 	webhook      localwebhook.Webhook
 	command      *localwebhook.Command // nil if the user starts the webhook
-	launch       *launch.Launch
+	launch       *launch.Launch        // nil if whdev gives the webhook nothing
+	finder       *workload.Finder      // nil until it is needed
+	container    *container.Spec       // nil without --workload
 	inspectorURL string
 }
 
@@ -93,6 +98,8 @@ func Run(ctx context.Context, options Options, env Environment) error {
 	steps := []func(context.Context) error{
 		r.readInput,
 		r.connect,
+		r.resolveTargets,
+		r.findWorkload,
 		r.openState,
 		r.startWatchdog,
 		r.startCallPath,
@@ -182,8 +189,10 @@ func (r *run) startWatchdog(context.Context) (err error) {
 }
 
 func (r *run) startCallPath(context.Context) (err error) {
+	flags := r.options.Calls
+	flags.To = r.address()
 	r.calls, err = callpath.Start(r.life, callpath.Options{
-		Flags:   r.options.Calls,
+		Flags:   flags,
 		RunID:   r.id,
 		Dir:     r.dir,
 		CA:      r.ca.PEM,
@@ -200,7 +209,7 @@ func (r *run) startCallPath(context.Context) (err error) {
 // prepareWebhook claims the address, writes the certificates, and starts the first build.
 func (r *run) prepareWebhook(ctx context.Context) error {
 	r.webhook = localwebhook.Webhook{Proxy: r.calls.Proxy, CA: r.ca, CertDir: r.options.CertDir, Console: r.console}
-	if r.options.onlyTaps() {
+	if r.options.OnlyTaps() {
 		return nil
 	}
 	release, err := r.webhook.Prepare(r.id)
@@ -208,18 +217,18 @@ func (r *run) prepareWebhook(ctx context.Context) error {
 		return err
 	}
 	r.atExit.Push(release)
+	if r.options.hasCommand() || r.options.Launch.AreUsed() {
+		r.newLaunch()
+	}
 	if !r.options.hasCommand() {
 		return nil
 	}
-	r.launch = &launch.Launch{Options: launch.Options{Flags: r.options.Launch, Kubeconfig: r.dir.CommandKubeconfig(r.id), CA: r.ca,
-		Cluster: r.cluster.Client, Watchdog: r.watchdog, Console: r.console}}
-	r.atExit.Push(r.launch.Close)
 	r.command, err = localwebhook.NewCommand(ctx, localwebhook.CommandOptions{
 		CommandFlags: r.options.Process,
 		Webhook:      r.webhook,
 		RunID:        r.id,
 		Dir:          r.dir,
-		Manifests:    r.input.Files(),
+		Manifests:    r.notCode(),
 		Calls:        r.calls,
 		Launch:       r.launch,
 		Watchdog:     r.watchdog,
@@ -240,4 +249,12 @@ func (r *run) startInspector(context.Context) error {
 	r.inspectorURL = url
 	r.atExit.Push(stop)
 	return nil
+}
+
+// notCode are the files whose save is no reason to reload the process.
+func (r *run) notCode() []string {
+	if envFile := r.launch.EnvFile(); envFile != "" {
+		return append(r.input.Files(), envFile)
+	}
+	return r.input.Files()
 }

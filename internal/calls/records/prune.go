@@ -64,7 +64,7 @@ func Prune(dir state.Dir, now time.Time) error {
 			continue
 		}
 
-		_ = os.Remove(dir.CommandKubeconfig(u.run)) // it is there only if the watchdog was killed too
+		dir.RemoveCredentials(u.run)
 		if surplus {
 			err = errors.Join(err, os.RemoveAll(dir.Run(u.run)))
 		}

@@ -4,7 +4,7 @@
 // text is searched for parts of the values that were lately seen, however encoded.
 // Such a part is called an echo.
 //
-// A Redactor learns values through Learn and Witness. Request, Response and Body
+// A Redactor learns values through Learn, Witness and Keep. Request, Response and Body
 // hide the parts of a call, Text and Lines free text, and Output what the webhook prints.
 package redact
 
@@ -53,6 +53,8 @@ type Redactor struct {
 	mu sync.Mutex
 	// indexes are the current one and the one before it, if a value has been seen.
 	indexes []*index
+	// kept has the values that are never forgotten, if there are any.
+	kept *index
 }
 
 // New returns a Redactor that has seen no Secret.
@@ -82,6 +84,21 @@ func (r *Redactor) Learn(review []byte) {
 func (r *Redactor) LearnAnswer(body []byte) {
 	if r != nil && len(body) > 0 {
 		r.learnLater(len(body), func() []string { return valuesInAnswer(body) })
+	}
+}
+
+// Keep notes values that the webhook has from its start, and so may print at any time.
+func (r *Redactor) Keep(values ...string) {
+	if r == nil || len(values) == 0 {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.kept == nil {
+		r.kept = newIndex()
+	}
+	for _, value := range values {
+		r.kept.add(value)
 	}
 }
 
@@ -133,8 +150,16 @@ func (r *Redactor) indexWithRoom() *index {
 func (r *Redactor) knowsAny() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	return len(r.allIndexes()) > 0
+}
+
+// allIndexes has every value that is known by now. Its caller holds mu.
+func (r *Redactor) allIndexes() []*index {
 	r.catchUp()
-	return len(r.indexes) > 0
+	if r.kept == nil {
+		return r.indexes
+	}
+	return append([]*index{r.kept}, r.indexes...)
 }
 
 // echoes returns the parts of text that hold at least that many bytes of a value in a row.
@@ -145,13 +170,13 @@ func (r *Redactor) echoes(text []byte, length int) []span {
 func (r *Redactor) echoesOver(text []byte, least threshold) []span {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.catchUp()
-	if len(r.indexes) == 0 {
+	indexes := r.allIndexes()
+	if len(indexes) == 0 {
 		return nil
 	}
 
 	inAnyIndex := func(data []byte) (found []span) {
-		for _, x := range r.indexes {
+		for _, x := range indexes {
 			found = append(found, x.find(data, least)...)
 		}
 		return found

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -25,6 +26,21 @@ import (
 
 // maxDeleteOptions is far above any real DeleteOptions.
 const maxDeleteOptions = 1 << 20
+
+// markedDryRun is the dryRun option of a gateway's requests. An API server takes a value that is
+// repeated, and passes the list on to webhooks, so it tells those requests from anyone else's.
+func markedDryRun() []string { return []string{metav1.DryRunAll, metav1.DryRunAll, metav1.DryRunAll} }
+
+// CausedReview reports whether an AdmissionReview is for a write that a gateway made a dry run.
+func CausedReview(body []byte) bool {
+	if !bytes.Contains(body, []byte(`"All","All"`)) { // which spares the parsing of all other calls
+		return false
+	}
+	var review struct {
+		Request struct{ Options struct{ DryRun []string } }
+	}
+	return json.Unmarshal(body, &review) == nil && slices.Equal(review.Request.Options.DryRun, markedDryRun())
+}
 
 // makeHarmless leaves a read as it is, makes a write a dry run, and says why anything else cannot go on.
 func makeHarmless(r *http.Request, mayBeAggregated func(schema.GroupVersionResource) bool) error {
@@ -53,7 +69,7 @@ func makeHarmless(r *http.Request, mayBeAggregated func(schema.GroupVersionResou
 	}
 
 	query := r.URL.Query()
-	query.Set("dryRun", metav1.DryRunAll)
+	query["dryRun"] = markedDryRun()
 	r.URL.RawQuery = query.Encode()
 	if r.Method == http.MethodDelete {
 		return markDeleteOptions(r)
@@ -119,6 +135,6 @@ func withDryRunOption(body []byte) ([]byte, error) {
 		}
 	}
 	options.TypeMeta = metav1.TypeMeta{}
-	options.DryRun = []string{metav1.DryRunAll}
+	options.DryRun = markedDryRun()
 	return json.Marshal(options)
 }

@@ -1,9 +1,10 @@
-// Package gateway lets a local process read a cluster and not change it. It
-// stands in for the API server on loopback, and turns each write into a dry run.
+// Package gateway stands in for the API server on loopback, for a local process. It can turn each
+// write into a dry run, and send each request as a ServiceAccount.
 // Start returns the Gateway, with a kubeconfig for that process.
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
@@ -16,8 +17,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
-	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -30,23 +31,49 @@ import (
 	"github.com/whdev/whdev/certs"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/workload"
 )
 
 const readHeaderTimeout = 10 * time.Second
+
+// Options say how a gateway passes requests on.
+type Options struct {
+	CA *certs.CA
+	// Cluster is asked for the user's client at each request, since a run may replace it.
+	Cluster func() *kube.Client
+	// Namespace is the kubeconfig's, if it is not to be the user's.
+	Namespace string
+	// Writes is DryRun unless it is Allow.
+	Writes Writes
+	// Account, if it is set, takes the user's place.
+	Account *workload.Account
+	// Forbidden is told of a permission that a request needed, and that Account lacks.
+	Forbidden func(kube.Permission)
+}
 
 // Gateway is a running server.
 type Gateway struct {
 	// Kubeconfig leads to the gateway, and has none of the user's credentials.
 	Kubeconfig []byte
+	// Address is on loopback, and Token lets a process in. So does each token of the Account.
+	Address *net.TCPAddr
+	Token   string
 
-	client func() *kube.Client
-	token  string
-	server *http.Server
+	options      Options
+	allowsWrites atomic.Bool
+	upstreams    upstreams
+	refusals     refusals
+	server       *http.Server
 }
 
-// Start serves until Close. It asks for the client at each request, since a run may replace it.
+// Start is StartWith for dry runs as the user.
 func Start(ctx context.Context, ca *certs.CA, client func() *kube.Client) (*Gateway, error) {
-	pair, err := ca.Issue(time.Now(), "127.0.0.1")
+	return StartWith(ctx, Options{CA: ca, Cluster: client})
+}
+
+// StartWith serves until Close.
+func StartWith(ctx context.Context, options Options) (*Gateway, error) {
+	pair, err := options.CA.Issue(time.Now(), "127.0.0.1")
 	if err != nil {
 		return nil, err
 	}
@@ -59,8 +86,10 @@ func Start(ctx context.Context, ca *certs.CA, client func() *kube.Client) (*Gate
 		return nil, fmt.Errorf("starting the API gateway: %w", err)
 	}
 
-	g := &Gateway{client: client, token: rand.Text()}
-	g.Kubeconfig, err = g.kubeconfigFor("https://"+listener.Addr().String(), ca.PEM)
+	g := &Gateway{options: options, Token: rand.Text()}
+	g.Address, _ = listener.Addr().(*net.TCPAddr)
+	g.allowsWrites.Store(options.Writes == Allow)
+	g.Kubeconfig, err = g.kubeconfig()
 	if err != nil {
 		_ = listener.Close()
 		return nil, err
@@ -75,44 +104,61 @@ func Start(ctx context.Context, ca *certs.CA, client func() *kube.Client) (*Gate
 	return g, nil
 }
 
-func (g *Gateway) kubeconfigFor(server string, caPEM []byte) ([]byte, error) {
-	const name = "whdev-dry-run"
+func (g *Gateway) kubeconfig() ([]byte, error) {
+	const name = "whdev-gateway"
+	server := "https://" + g.Address.String()
+	namespace := cmp.Or(g.options.Namespace, g.options.Cluster().Namespace)
 	config := clientcmdapi.NewConfig()
 	config.CurrentContext = name
-	config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name, Namespace: g.client().Namespace}
-	config.Clusters[name] = &clientcmdapi.Cluster{Server: server, CertificateAuthorityData: caPEM}
-	config.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: g.token}
+	config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name, Namespace: namespace}
+	config.Clusters[name] = &clientcmdapi.Cluster{Server: server, CertificateAuthorityData: g.options.CA.PEM}
+	config.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: g.Token}
 	return clientcmd.Write(*config)
 }
 
 // Close ends the gateway with its watches.
 func (g *Gateway) Close() { _ = g.server.Close() }
 
+// StopWrites makes each later write a dry run.
+func (g *Gateway) StopWrites() { g.allowsWrites.Store(false) }
+
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+g.token)) != 1 {
+	if !g.admits(r) {
 		writeStatus(w, apierrors.NewUnauthorized("whdev: this is not the gateway's token").Status())
 		return
 	}
-
-	client := g.client()
-	server, err := url.Parse(client.API.Base)
-	if err == nil {
-		err = makeHarmless(r, func(resource schema.GroupVersionResource) bool {
-			return mayBeAggregated(r.Context(), client, resource)
-		})
+	user := g.options.Cluster()
+	isAggregated := func(resource schema.GroupVersionResource) bool {
+		return mayBeAggregated(r.Context(), user, resource)
 	}
+	if !g.allowsWrites.Load() {
+		if err := makeHarmless(r, isAggregated); err != nil {
+			writeStatus(w, metav1.Status{
+				Code:    http.StatusForbidden,
+				Reason:  metav1.StatusReasonForbidden,
+				Message: fmt.Sprintf("whdev lets this process write nothing (--writes dry-run), and %v", err),
+			})
+			return
+		}
+	}
+
+	to, err := g.upstreams.of(user, g.options.Account)
 	if err != nil {
-		writeStatus(w, metav1.Status{
-			Code:    http.StatusForbidden,
-			Reason:  metav1.StatusReasonForbidden,
-			Message: fmt.Sprintf("whdev lets this process write nothing (--writes dry-run), and %v", err),
-		})
+		writeStatus(w, apierrors.NewServiceUnavailable("whdev: "+err.Error()).Status())
 		return
 	}
-	if client.Config.Impersonate.UserName != "" {
+	if to.client.Config.Impersonate.UserName != "" {
 		dropImpersonation(r.Header)
 	}
-	g.forwarder(server, client.API.Client.Transport).ServeHTTP(w, r)
+	g.forwarder(to, r).ServeHTTP(w, r)
+}
+
+func (g *Gateway) admits(r *http.Request) bool {
+	token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	if subtle.ConstantTimeCompare([]byte(token), []byte(g.Token)) == 1 {
+		return true
+	}
+	return g.options.Account != nil && g.options.Account.HasIssued(token)
 }
 
 // dropImpersonation keeps a process to the user that whdev impersonates. With headers of
@@ -121,19 +167,33 @@ func dropImpersonation(header http.Header) {
 	maps.DeleteFunc(header, func(name string, _ []string) bool { return strings.HasPrefix(name, "Impersonate-") })
 }
 
-func (g *Gateway) forwarder(server *url.URL, asTheUser http.RoundTripper) http.Handler {
+func (g *Gateway) forwarder(to *upstream, r *http.Request) http.Handler {
 	return &httputil.ReverseProxy{
-		Transport:     asTheUser,
+		Transport:     to.transportFor(r),
 		FlushInterval: -1, // each event of a watch goes on at once
 		ErrorLog:      g.server.ErrorLog,
 		Rewrite: func(p *httputil.ProxyRequest) {
-			p.SetURL(server)
-			p.Out.Header.Del("Authorization") // the transport adds the user's own
+			p.SetURL(to.server)
+			p.Out.Header.Del("Authorization") // the transport adds the real one
+		},
+		ModifyResponse: func(response *http.Response) error {
+			g.noteStatus(to, r, response.StatusCode)
+			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			problem := fmt.Sprintf("whdev: contacting %s: %v", server.Host, err)
+			problem := fmt.Sprintf("whdev: contacting %s: %v", to.server.Host, err)
 			writeStatus(w, apierrors.NewServiceUnavailable(problem).Status())
 		},
+	}
+}
+
+func (g *Gateway) noteStatus(to *upstream, r *http.Request, status int) {
+	switch {
+	case g.options.Account == nil:
+	case status == http.StatusUnauthorized: // the ServiceAccount was made anew
+		g.options.Account.Forget()
+	case status == http.StatusForbidden:
+		g.refusals.explain(to.client, r, g.options.Forbidden)
 	}
 }
 

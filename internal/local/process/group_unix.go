@@ -3,6 +3,7 @@
 package process
 
 import (
+	"cmp"
 	"os/exec"
 	"syscall"
 )
@@ -12,7 +13,8 @@ import (
 type group int
 
 func startGroup(command *exec.Cmd) (group, error) {
-	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	command.SysProcAttr = cmp.Or(command.SysProcAttr, &syscall.SysProcAttr{})
+	command.SysProcAttr.Setpgid = true
 	if err := command.Start(); err != nil {
 		return 0, err
 	}

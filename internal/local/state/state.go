@@ -61,6 +61,15 @@ func (d Dir) CommandKubeconfig(id string) string {
 	return filepath.Join(d.Run(id), "command.kubeconfig")
 }
 
+// PodFiles is the directory in which a run has its pod's volumes and variables. It goes with the run.
+func (d Dir) PodFiles(id string) string { return filepath.Join(d.Run(id), "pod") }
+
+// RemoveCredentials deletes what an ended run has left of them, which it has only if its watchdog was killed too.
+func (d Dir) RemoveCredentials(id string) {
+	_ = os.Remove(d.CommandKubeconfig(id))
+	_ = os.RemoveAll(d.PodFiles(id))
+}
+
 // NewRunID returns six random characters that are valid in any object's name.
 // The first is a letter, so that the id is never taken for a call's number.
 func NewRunID() string {

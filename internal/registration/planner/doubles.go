@@ -1,14 +1,9 @@
 package planner
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube/names"
@@ -18,18 +13,11 @@ import (
 	"github.com/whdev/whdev/internal/webhook/match"
 )
 
-// refuseDoubles stops before a webhook or its controllers would run twice.
-func (p Planner) refuseDoubles(ctx context.Context, request Request, copies, installed []webhook.Configuration) error {
-	if request.Alongside {
+// refuseDoubles stops before a webhook would run twice.
+func (r Request) refuseDoubles(copies, installed []webhook.Configuration) error {
+	if r.Alongside {
 		return nil
 	}
-	if err := refuseDoubleWebhooks(copies, installed); err != nil {
-		return err
-	}
-	return p.refuseDoubleControllers(ctx, request.Controllers)
-}
-
-func refuseDoubleWebhooks(copies, installed []webhook.Configuration) error {
 	var doubled, flags []string
 	for _, theirs := range installed {
 		for _, ours := range copies {
@@ -64,22 +52,6 @@ func sharedWebhooks(ours, theirs webhook.Configuration) (shared []string) {
 		}
 	}
 	return shared
-}
-
-func (p Planner) refuseDoubleControllers(ctx context.Context, deployments []types.NamespacedName) error {
-	for _, given := range deployments {
-		given.Namespace = cmp.Or(given.Namespace, p.Client.Namespace)
-		deployment, err := p.Client.AppsV1().Deployments(given.Namespace).Get(ctx, given.Name, metav1.GetOptions{})
-		if err == nil && deployment.Status.ReadyReplicas > 0 {
-			return fmt.Errorf("the Deployment %s has ready pods, "+
-				"and the scope does not limit your command's controllers, so both would act on every object; choose:\n"+
-				"  --writes dry-run\n"+
-				"      your command reads the cluster, and its writes become dry runs\n"+
-				"  --alongside\n"+
-				"      it writes too; for a command that has no controllers", given)
-		}
-	}
-	return nil
 }
 
 // Overlapping returns the other runs that some of this run's requests will meet too.

@@ -15,7 +15,6 @@ import (
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/registration"
-	"github.com/whdev/whdev/internal/registration/inventory"
 	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/tunnel"
 )
@@ -39,7 +38,7 @@ func (p Planner) needsOf(ctx context.Context, request Request, route Route) need
 	n := needs{
 		intercepts:       len(request.interceptedConfigurations()) > 0 || len(request.Tap) > 0,
 		converted:        converted,
-		tappedIn:         p.tappedNamespaces(ctx, request.Tap),
+		tappedIn:         p.tappedNamespaces(ctx, request),
 		convertedIn:      p.conversionNamespaces(ctx, converted),
 		contextNamespace: p.Client.Namespace,
 	}
@@ -61,24 +60,18 @@ func crdNames(crds []webhook.CRD) (all []string) {
 
 func sortedSet(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
 
-// tappedNamespaces hold the Services of the named configurations.
-func (p Planner) tappedNamespaces(ctx context.Context, tapped []string) (namespaces []string) {
-	if len(tapped) == 0 {
+// tappedNamespaces hold the Services of the tapped webhooks.
+func (p Planner) tappedNamespaces(ctx context.Context, request Request) (namespaces []string) {
+	if len(request.Tap) == 0 {
 		return nil
 	}
-	installed, err := inventory.Configurations(ctx, p.Client)
+	all, err := listCallers(ctx, p.Client, false)
 	if err != nil {
 		return []string{metav1.NamespaceAll}
 	}
-	for _, c := range installed {
-		if !slices.ContainsFunc(tapped, c.IsNamed) {
-			continue
-		}
-		for _, entry := range c.Webhooks {
-			if service := entry.ClientConfig.Service; service != nil {
-				namespaces = append(namespaces, service.Namespace)
-			}
-		}
+	_, tapped, _ := request.findTaken(all.configurations) // Decide reports a wrong name
+	for _, backend := range backendsOf(clientConfigsOf(takenOf(tapped))) {
+		namespaces = append(namespaces, backend.Namespace)
 	}
 	return sortedSet(namespaces)
 }

@@ -50,7 +50,7 @@ func (p Planner) Decide(ctx context.Context, request Request, facts Facts) (regi
 	if err != nil {
 		return desired, err
 	}
-	doublesErr := p.refuseDoubles(ctx, request, desired.Copies, facts.Inventory.Installed())
+	doublesErr := request.refuseDoubles(desired.Copies, facts.Inventory.Installed())
 	if err := errors.Join(doublesErr, desired.Validate(ctx, p.Client)); err != nil {
 		return desired, err
 	}

@@ -165,17 +165,17 @@ func TestTheDefaultScopeIsOneNamespaceOrAWholeSandbox(t *testing.T) {
 
 func TestAWebhookThatIsInstalledIsNotRegisteredTwice(t *testing.T) {
 	copies := load(t, configuration("renamed", "shop", "pods", "nodes"), manifests.Sources{}).Configurations
-	err := Planner{}.refuseDoubles(t.Context(), Request{}, copies, installed(t))
+	err := Request{}.refuseDoubles(copies, installed(t))
 	if err == nil || !strings.Contains(err.Error(), "already has pods.a.test installed") ||
 		!strings.Contains(err.Error(), "  --intercept shop\n") {
 		t.Errorf("got %v", err)
 	}
 	alongside := Request{Options: Options{Alongside: true}}
-	if err := (Planner{}).refuseDoubles(t.Context(), alongside, copies, installed(t)); err != nil {
+	if err := alongside.refuseDoubles(copies, installed(t)); err != nil {
 		t.Errorf("with --alongside: got %v", err)
 	}
 	copies[0].Webhooks[0].Rules[0].Resources = []string{"nodes"}
-	if err := refuseDoubleWebhooks(copies, installed(t)); err != nil {
+	if err := (Request{}).refuseDoubles(copies, installed(t)); err != nil {
 		t.Errorf("with the same name for other requests: got %v", err)
 	}
 }

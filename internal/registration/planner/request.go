@@ -6,14 +6,15 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/webhook/manifests"
+	"github.com/whdev/whdev/internal/workload"
 )
 
 // crdPrefix marks a target of --intercept as a CRD.
 const crdPrefix = "crd/"
+
+var errInterceptOrTap = errors.New("a configuration takes either --intercept or --tap")
 
 // Options are the flags of "whdev up" that say what to register. Decide turns them into a
 // registration.Desired, and does so again when whdev.yaml is saved. So Registration.Update must be
@@ -40,7 +41,12 @@ func (o Options) Check() error {
 	case slices.ContainsFunc(o.Tap, isCRD):
 		return errors.New("--tap watches admission webhooks only; use --intercept for a conversion webhook")
 	case slices.ContainsFunc(o.Tap, isAlsoIntercepted):
-		return errors.New("a configuration takes either --intercept or --tap")
+		return errInterceptOrTap
+	}
+	for _, target := range slices.Concat(o.Intercept, o.Tap) {
+		if _, err := workload.ParseRef(target); err != nil && workload.IsRef(target) {
+			return err
+		}
 	}
 	return nil
 }
@@ -51,17 +57,7 @@ func (o Options) TakesInstalled() bool { return len(o.Intercept) > 0 || len(o.Ta
 // isCRD reports whether a target of --intercept or --tap names a CRD, and not a webhook configuration.
 func isCRD(target string) bool { return strings.HasPrefix(target, crdPrefix) }
 
-// interceptedCRDs are those that --intercept names.
-func (o Options) interceptedCRDs() (crds []string) {
-	for _, target := range o.Intercept {
-		if name, found := strings.CutPrefix(target, crdPrefix); found {
-			crds = append(crds, name)
-		}
-	}
-	return crds
-}
-
-// interceptedConfigurations are the other targets of --intercept.
+// interceptedConfigurations are the targets of --intercept that may stand for admission webhooks.
 func (o Options) interceptedConfigurations() []string {
 	return slices.DeleteFunc(slices.Clone(o.Intercept), isCRD)
 }
@@ -70,10 +66,9 @@ func (o Options) interceptedConfigurations() []string {
 type Request struct {
 	Options
 	Input *manifests.Input
-	// Controllers are the Deployments that the user's command is a second copy of, if
-	// it is about to start with the permission to write.
-	Controllers []types.NamespacedName
 
+	// served is what Resolve has found, by the targets of --intercept and --tap that name a workload.
+	served map[string]served
 	// selection is the part of the input that --only names.
 	selection manifests.Selection
 	// selectionErr is put off until the cluster is known, since --only may name installed webhooks.
@@ -94,4 +89,24 @@ func NewRequest(options Options, input *manifests.Input) (Request, error) {
 		return Request{}, input.NoWebhooks()
 	}
 	return request, nil
+}
+
+// interceptedCRDs are those that --intercept names, and those of its workloads that --only leaves.
+func (r Request) interceptedCRDs() (crds []string) {
+	for _, target := range r.Intercept {
+		if name, found := strings.CutPrefix(target, crdPrefix); found {
+			crds = append(crds, name)
+		}
+		for _, name := range r.served[target].crds {
+			if len(r.Only) == 0 || slices.ContainsFunc(r.Only, namesCRD(name)) {
+				crds = append(crds, name)
+			}
+		}
+	}
+	return crds
+}
+
+// namesCRD returns a test for the two ways in which --only may name a CRD.
+func namesCRD(crd string) func(string) bool {
+	return func(name string) bool { return strings.TrimPrefix(name, crdPrefix) == crd }
 }

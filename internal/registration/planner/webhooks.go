@@ -1,11 +1,9 @@
 package planner
 
 import (
-	"errors"
-	"fmt"
 	"slices"
+	"strings"
 
-	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/webhook"
@@ -31,25 +29,23 @@ func (p Planner) decideWebhooks(request Request, facts Facts) (registration.Desi
 	}
 	request.Input.ResolveShorthand(withInputsCRDs)
 
-	installed := facts.Inventory.Installed()
-	intercepted, interceptErr := findInstalled(installed, "--intercept", request.interceptedConfigurations())
-	tapped, tapErr := findInstalled(installed, "--tap", request.Tap)
-	if err := errors.Join(interceptErr, tapErr); err != nil {
+	intercepted, tapped, err := request.findTaken(facts.Inventory.Installed())
+	if err != nil {
 		return desired, none, err
 	}
-	taken := slices.Concat(intercepted, tapped)
+	taken := originalsOf(slices.Concat(intercepted, tapped))
 	selection, err := request.selectBeside(taken)
 	if err != nil {
 		return desired, none, err
 	}
-	if len(request.Only) == 0 {
-		// As with the input, all that is intercepted must be for one server.
-		if _, err := (&manifests.Input{Configurations: intercepted}).Select(nil); err != nil {
-			return desired, none, err
-		}
+	if err := request.checkOneServer(intercepted); err != nil {
+		return desired, none, err
 	}
 
-	desired.Intercepts = interceptsOf(intercepted, tapped, request.Only)
+	for _, intercept := range narrow(slices.Concat(intercepted, tapped), request.Only) {
+		intercept.Following = following(intercept)
+		desired.Intercepts = append(desired.Intercepts, intercept)
+	}
 	for _, intercept := range desired.Intercepts {
 		if err := intercept.Conflict(within, facts.Discovery, names.RunID(p.Generation)); err != nil {
 			return desired, none, err
@@ -59,32 +55,33 @@ func (p Planner) decideWebhooks(request Request, facts Facts) (registration.Desi
 	return desired, selection, nil
 }
 
-// findInstalled returns the configurations that a flag names.
-func findInstalled(installed []webhook.Configuration, flag string, targets []string) ([]webhook.Configuration, error) {
-	var known []string
-	for _, c := range installed {
-		known = append(known, c.Name)
+// checkOneServer holds what is intercepted to the rule for the input, unless the user has chosen with --only.
+func (r Request) checkOneServer(intercepted []registration.Intercept) error {
+	isOneWorkloadsServer := len(r.Intercept) == 1 && r.served[r.Intercept[0]].isOneServer()
+	if len(r.Only) > 0 || isOneWorkloadsServer {
+		return nil
 	}
-	var found []webhook.Configuration
-	for _, target := range targets {
-		// A mutating and a validating configuration may share a name.
-		isOther := func(c webhook.Configuration) bool { return !c.IsNamed(target) }
-		named := slices.DeleteFunc(slices.Clone(installed), isOther)
-		if len(named) == 0 {
-			return nil, fmt.Errorf("%s %s: no such webhook configuration is installed%s; "+
-				"see kubectl get mutatingwebhookconfigurations,validatingwebhookconfigurations",
-				flag, target, words.DidYouMean(target, known))
-		}
-		found = append(found, named...)
+	_, err := (&manifests.Input{Configurations: takenOf(intercepted)}).Select(nil)
+	return err
+}
+
+func originalsOf(intercepts []registration.Intercept) (all []webhook.Configuration) {
+	for _, intercept := range intercepts {
+		all = append(all, intercept.Original)
 	}
-	return found, nil
+	return all
+}
+
+func takenOf(intercepts []registration.Intercept) []webhook.Configuration {
+	return registration.Desired{Intercepts: intercepts}.Configurations()
 }
 
 // selectBeside is the part of the input to register. It passes over those names in --only that
-// belong to the taken configurations alone.
+// belong to what is taken from the cluster.
 func (r Request) selectBeside(taken []webhook.Configuration) (manifests.Selection, error) {
 	forInput := slices.DeleteFunc(slices.Clone(r.Only), func(name string) bool {
-		return isNameIn(taken, name) && !isNameIn(r.Input.Configurations, name)
+		isInstalledWebhook := isNameIn(taken, name) && !isNameIn(r.Input.Configurations, name)
+		return isInstalledWebhook || slices.Contains(r.interceptedCRDs(), strings.TrimPrefix(name, crdPrefix))
 	})
 	if len(forInput) == len(r.Only) {
 		return r.selection, r.selectionErr
@@ -105,25 +102,6 @@ func isNameIn(configurations []webhook.Configuration, name string) bool {
 
 func hasWebhook(c webhook.Configuration, name string) bool {
 	return slices.ContainsFunc(c.Webhooks, func(w webhook.Webhook) bool { return w.Name == name })
-}
-
-// interceptsOf takes each configuration once, as far as --only names it.
-func interceptsOf(intercepted, tapped []webhook.Configuration, only []string) (all []registration.Intercept) {
-	seen := map[names.Ref]bool{}
-	for i, c := range slices.Concat(intercepted, tapped) {
-		intercept := registration.Intercept{Original: c, Tap: i >= len(intercepted)}
-		takesWhole := len(only) == 0 || slices.Contains(only, c.Name)
-		if !takesWhole {
-			isOthers := func(name string) bool { return !hasWebhook(c, name) }
-			intercept.Only = slices.DeleteFunc(slices.Clone(only), isOthers)
-		}
-		takesAny := takesWhole || len(intercept.Only) > 0
-		if takesAny && !seen[c.Ref()] {
-			seen[c.Ref()] = true
-			all = append(all, intercept)
-		}
-	}
-	return all
 }
 
 // copiesOf leaves out the input's own version of each webhook that is taken, since the

@@ -15,11 +15,13 @@ import (
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/calls/redact"
 	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/gateway"
 	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/ui/inspector"
 	"github.com/whdev/whdev/internal/up/console"
 	"github.com/whdev/whdev/proxy"
+	"github.com/whdev/whdev/tunnel/wire"
 )
 
 // NoInspector is the address that turns the inspector off.
@@ -67,6 +69,7 @@ type Path struct {
 	cleanup  cleanup.Stack
 	// command is nil if whdev does not run the webhook.
 	command *reload.Supervisor
+	sayOnce sync.Once
 
 	mu     sync.Mutex
 	status inspector.Status
@@ -110,10 +113,22 @@ func Start(ctx context.Context, options Options) (*Path, error) {
 	p.cleanup.Push(p.Pipeline.Close)
 	p.Proxy = proxy.New(ctx, target, proxy.Stages{
 		Arrived:   p.Pipeline.Arrived,
+		Routine:   p.isCommandsDryRun,
 		Intervene: p.controls.Intervene,
 		Reply:     p.Pipeline.Reply,
 	})
 	return p, nil
+}
+
+// isCommandsDryRun keeps the calls that a controller's futile writes cause out of the log.
+func (p *Path) isCommandsDryRun(request wire.Request) bool {
+	if !gateway.CausedReview(request.Body) {
+		return false
+	}
+	p.sayOnce.Do(func() {
+		p.options.Console.Say("the calls for the command's own dry runs are answered, and shown only if they fail")
+	})
+	return true
 }
 
 // Close records the calls that are still queued.

@@ -77,7 +77,7 @@ func (s *Session) step(name, result string, start time.Time) {
 // Plan checks the cluster, removes dead runs, decides what to register, and chooses the route.
 func (s *Session) Plan(ctx context.Context, request planner.Request) error {
 	start := time.Now()
-	facts, err := s.Planner.Preflight(ctx, request)
+	request, facts, err := s.preflight(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -95,11 +95,20 @@ func (s *Session) Plan(ctx context.Context, request planner.Request) error {
 
 // Replan decides what to register after a save. It leaves the registration as it is.
 func (s *Session) Replan(ctx context.Context, request planner.Request) (registration.Desired, error) {
-	facts, err := s.Planner.Preflight(ctx, request)
+	request, facts, err := s.preflight(ctx, request)
 	if err != nil {
 		return registration.Desired{}, err
 	}
 	return s.decide(ctx, request, facts)
+}
+
+func (s *Session) preflight(ctx context.Context, request planner.Request) (planner.Request, planner.Facts, error) {
+	request, err := planner.Resolve(ctx, s.Planner.Client, request)
+	if err != nil {
+		return request, planner.Facts{}, err
+	}
+	facts, err := s.Planner.Preflight(ctx, request)
+	return request, facts, err
 }
 
 func (s *Session) decide(

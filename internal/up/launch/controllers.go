@@ -1,0 +1,68 @@
+package launch
+
+import (
+	"context"
+	"slices"
+
+	"github.com/whdev/whdev/internal/local/gateway"
+	"github.com/whdev/whdev/internal/workload"
+)
+
+// This file keeps the command's controllers from acting beside the installed ones. A
+// run's scope limits only its webhooks, so two copies would both act on every object.
+
+const dryRunEffect = "so the command gets --writes dry-run and the installed controllers stay in charge; " +
+	"its effects outside the cluster, such as calls to a cloud's API, are not stopped"
+
+// choosesWrites reports whether the user has left it to whdev what the command may write.
+func (l *Launch) choosesWrites() bool {
+	o := l.options
+	hasProcess := len(o.Command) > 0 || o.hasWorkload()
+	return hasProcess && o.Writes == "" && !o.Alongside && !o.Sandbox
+}
+
+func (l *Launch) decideWrites(ctx context.Context) error {
+	l.access.isDryRun = l.options.Writes == gateway.DryRun
+	if !l.choosesWrites() {
+		return nil
+	}
+	servers, err := l.finder.Servers(ctx)
+	l.controllers = servers
+	if l.pod != nil {
+		l.controllers = workload.Distinct(append(servers, l.pod.spec.Workload))
+	}
+	l.yieldTo(l.controllers)
+
+	mayRunUnseen := err != nil && l.options.Intercepts
+	if mayRunUnseen && !l.access.isDryRun && ctx.Err() == nil {
+		l.access.isDryRun = true
+		l.options.Console.Warn("whdev cannot tell whether the installed workload runs (%v), %s. "+
+			"--writes allow lets it write", err, dryRunEffect)
+	}
+	return nil
+}
+
+// yieldTo ends the command's writes if one of the workloads runs.
+func (l *Launch) yieldTo(workloads []workload.Workload) {
+	at := slices.IndexFunc(workloads, func(w workload.Workload) bool { return w.HasReadyPods })
+	if at < 0 {
+		return
+	}
+	l.access.isDryRun = true
+	l.options.Console.Say("%s is running, %s", workloads[at].Describe(), dryRunEffect)
+}
+
+// followControllers notices one that starts during the run. The command does not get its writes back
+// when that stops again, since a rollout looks the same.
+func (l *Launch) followControllers(ctx context.Context) {
+	if l.access.isDryRun {
+		return
+	}
+	var installed []workload.Workload
+	for _, before := range l.controllers {
+		if now, err := workload.Get(ctx, l.options.Cluster(), before.Ref); err == nil {
+			installed = append(installed, now)
+		}
+	}
+	l.yieldTo(installed)
+}

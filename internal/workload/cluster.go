@@ -1,0 +1,133 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+
+	"github.com/whdev/whdev/internal/base/parallel"
+	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/webhook"
+)
+
+// This file reads workloads from a cluster.
+
+// Backend is the port of a Service that a webhook is called at.
+type Backend struct {
+	Namespace, Service string
+	Port               int32
+}
+
+// BackendOf is false for a webhook that has a url.
+func BackendOf(clientConfig admissionv1.WebhookClientConfig) (Backend, bool) {
+	service := clientConfig.Service
+	if service == nil {
+		return Backend{}, false
+	}
+	return Backend{Namespace: service.Namespace, Service: service.Name, Port: webhook.ServicePort(service)}, true
+}
+
+func collection(client *kube.Client, kind Kind, namespace string) *rest.Request {
+	return client.Request(http.MethodGet, "/apis/apps/v1").
+		NamespaceIfScoped(namespace, namespace != metav1.NamespaceAll).
+		Resource(kind.resource())
+}
+
+// Get reads an installed workload.
+func Get(ctx context.Context, client *kube.Client, ref Ref) (Workload, error) {
+	found, err := kube.Into[object](ctx, collection(client, ref.Kind, ref.Namespace).Name(ref.Name))
+	if err != nil {
+		return Workload{}, fmt.Errorf("reading %s: %w", ref.Describe(), err)
+	}
+	return found.installedAs(ref.Kind), nil
+}
+
+func list(ctx context.Context, kind Kind, request *rest.Request) (all []Workload, _ error) {
+	found, err := kube.Into[struct{ Items []object }](ctx, request)
+	if err != nil {
+		return nil, fmt.Errorf("listing %s: %w", kind.resource(), err)
+	}
+	for _, item := range found.Items {
+		all = append(all, item.installedAs(kind))
+	}
+	return all, nil
+}
+
+// GetService reads a Service.
+func GetService(ctx context.Context, client *kube.Client, namespace, name string) (*corev1.Service, error) {
+	request := client.Request(http.MethodGet, "/api/v1").Namespace(namespace).Resource("services").Name(name)
+	service, err := kube.Into[corev1.Service](ctx, request)
+	if err != nil {
+		return nil, fmt.Errorf("reading the Service %s/%s: %w", namespace, name, err)
+	}
+	return service, nil
+}
+
+// serving returns the installed workloads behind a backend. There are none if its Service is missing.
+func serving(ctx context.Context, client *kube.Client, backend Backend) ([]Workload, error) {
+	service, err := GetService(ctx, client, backend.Namespace, backend.Service)
+	if err != nil {
+		return nil, unlessNotFound(err)
+	}
+
+	byKind := make([][]Workload, len(kinds()))
+	var reads errgroup.Group
+	for i, kind := range kinds() {
+		reads.Go(func() (err error) {
+			byKind[i], err = list(ctx, kind, collection(client, kind, service.Namespace))
+			return err
+		})
+	}
+	err = reads.Wait()
+	if selected := selectedBy(service, backend.Port, slices.Concat(byKind...)); len(selected) > 0 {
+		return selected, nil // the kinds that could not be listed do not matter then
+	}
+	return nil, err
+}
+
+// installedBehind returns the installed workloads behind some backends. An error comes with what could be read.
+func installedBehind(ctx context.Context, client *kube.Client, backends []Backend) ([]Workload, error) {
+	found := make([][]Workload, len(backends))
+	err := parallel.FirstError(backends, func(backend Backend) (err error) {
+		found[slices.Index(backends, backend)], err = serving(ctx, client, backend)
+		return err
+	})
+	return Distinct(slices.Concat(found...)), err
+}
+
+func selectedBy(service *corev1.Service, port int32, workloads []Workload) (selected []Workload) {
+	for _, w := range workloads {
+		if w.isSelectedBy(service) {
+			selected = append(selected, w.behind(service, port))
+		}
+	}
+	return selected
+}
+
+// ReadyPod returns a pod that has all the labels and takes connections, or nil if there is none.
+func ReadyPod(ctx context.Context, client *kube.Client, namespace string, with labels.Set) (*corev1.Pod, error) {
+	request := client.Request(http.MethodGet, "/api/v1").Namespace(namespace).Resource("pods").
+		Param("labelSelector", with.String()).
+		Param("fieldSelector", "status.phase=Running")
+	pods, err := kube.Into[corev1.PodList](ctx, request)
+	if err != nil {
+		return nil, fmt.Errorf("listing the pods in %s: %w", namespace, err)
+	}
+	saysReady := func(condition corev1.PodCondition) bool {
+		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
+	}
+	for _, pod := range pods.Items {
+		if pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, saysReady) {
+			return &pod, nil
+		}
+	}
+	return nil, nil
+}

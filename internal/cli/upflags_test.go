@@ -19,7 +19,7 @@ func readUpWith(t *testing.T, file, commandLine string) *upFlags {
 		t.Fatal(err)
 	}
 	own, command := splitCommand(cmd, cmd.Flags().Args())
-	if err := takeTimeoutValue(cmd.Flags(), own); err != nil {
+	if err := takeOptionalValues(cmd.Flags(), own); err != nil {
 		t.Fatal(err)
 	}
 	flags, err := readUpFlags(cmd.Flags(), command)

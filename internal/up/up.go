@@ -96,6 +96,7 @@ func Run(ctx context.Context, options Options, env Environment) error {
 	defer r.atExit.Run()
 
 	steps := []func(context.Context) error{
+		r.generate,
 		r.readInput,
 		r.connect,
 		r.resolveTargets,
@@ -131,12 +132,18 @@ func errorField(err error) zap.Field {
 	return zap.Error(err)
 }
 
+// generate comes first, since it may write the input.
+func (r *run) generate(ctx context.Context) error {
+	return r.options.Process.GenerateFirst(ctx, r.console)
+}
+
 func (r *run) readInput(ctx context.Context) error {
+	start := time.Now()
 	if err := r.input.ReadFirst(ctx, r.options.Registered); err != nil {
 		return err
 	}
 	if sources := r.input.Request.Input.Sources; len(sources) > 0 {
-		r.console.Step("input", words.List(sources), time.Since(r.started))
+		r.console.Step("input", words.List(sources), time.Since(start))
 	}
 	r.input.Watch(r.life)
 	return nil

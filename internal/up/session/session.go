@@ -188,6 +188,7 @@ func (s *Session) begin(ctx context.Context) (err error) {
 		Route:      string(s.Facts.Route),
 		Endpoint:   endpoint,
 		Router:     s.router,
+		Say:        s.Console.Say,
 		Log:        s.Log,
 	}, s.Desired)
 	return err

@@ -29,6 +29,7 @@ type doctorCommand struct {
 	*app
 	selection kube.Selection
 	files     []string
+	helm      manifests.Helm
 	errorText string
 	live      bool
 	output    outputFlags
@@ -51,7 +52,8 @@ The status is 1 if an error is found.`,
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&c.files, "filename", "f", nil,
-		"check this `file`, directory, kustomization or -, with no cluster; repeatable")
+		"check this `file`, directory, kustomization, Helm chart or -, with no cluster; repeatable")
+	helmFlags(flags, &c.helm)
 	flags.BoolVar(&c.live, "live", false, "with -f, also compare with the cluster; --context and --kubeconfig imply it")
 	flags.StringVar(&c.errorText, "error", "",
 		"check the webhook that this error `text` is about; - or no text reads it from stdin")
@@ -62,6 +64,9 @@ The status is 1 if an error is found.`,
 }
 
 func (c *doctorCommand) run(cmd *cobra.Command, args []string) error {
+	if err := c.helm.Check(c.files); err != nil {
+		return usageError{err}
+	}
 	report, err := c.examine(cmd, cmp.Or(args...))
 	if err != nil {
 		return err
@@ -130,7 +135,7 @@ func (c *doctorCommand) takeInventory(cmd *cobra.Command) (*kube.Client, invento
 }
 
 func (c *doctorCommand) examineFiles(cmd *cobra.Command, name string) (doctor.Report, error) {
-	input, err := manifests.NewReader(c.stdin).Read(c.files)
+	input, err := manifests.NewReader(c.stdin).WithHelm(c.helm).Read(c.files)
 	if err != nil {
 		return doctor.Report{}, err
 	}

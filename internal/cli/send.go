@@ -24,6 +24,7 @@ type sender struct {
 	*app
 	files       []string
 	webhooks    []string
+	helm        manifests.Helm
 	runID       string
 	to          string
 	path        string
@@ -40,11 +41,12 @@ type sender struct {
 func (a *app) newSender(flags *pflag.FlagSet) *sender {
 	s := &sender{app: a, process: webhookProcess{app: a}}
 	flags.StringArrayVarP(&s.files, "filename", "f", nil,
-		"a `file`, directory or - with saved calls, reviews or plain objects; repeatable")
+		"a `file`, directory, Helm chart or - with saved calls, reviews or plain objects; repeatable")
 	flags.StringVar(&s.path, "path", "",
 		"the `path` to send to (default: the call's own, or that of the project's webhook for the object)")
 	flags.StringArrayVar(&s.webhooks, "webhooks", nil,
-		"a `file` with the webhooks and CRDs that tell where an object goes (default: as for whdev up)")
+		"a `file` or Helm chart with the webhooks and CRDs that tell where an object goes (default: as for whdev up)")
+	helmFlags(flags, &s.helm)
 	runFlag(flags, &s.runID)
 	toFlag(flags, &s.to, "the run's own, or ")
 	s.process.define(flags)
@@ -73,7 +75,7 @@ func (s *sender) readItems(cmd *cobra.Command, args []string) ([]replay.Item, er
 	if err != nil {
 		return nil, err
 	}
-	saved, err := s.project.Read(reader, s.files)
+	saved, err := s.project.Read(reader.WithHelm(s.helm), s.files)
 	return append(recorded, saved...), err
 }
 
@@ -116,6 +118,11 @@ func (s *sender) readProject(reader manifests.Reader) error {
 		isStdinOfUp := name == manifests.Stdin && !areNamed
 		return name == "" || isStdinOfUp
 	})
+
+	if err := s.helm.Check(slices.Concat(sources.Files, s.files)); err != nil {
+		return usageError{err}
+	}
+	sources.Helm = sources.Helm.With(s.helm)
 
 	s.project = replay.Project{Recorded: s.recordedHooks}
 	if s.path != "" {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -17,6 +18,7 @@ type whyCommand struct {
 	question  why.Question
 	selection kube.Selection
 	files     []string
+	helm      manifests.Helm
 	output    outputFlags
 }
 
@@ -31,7 +33,8 @@ func (a *app) newWhy() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	q := &c.question
-	flags.StringArrayVarP(&c.files, "filename", "f", nil, "a `file` or - with the objects; repeatable")
+	flags.StringArrayVarP(&c.files, "filename", "f", nil, "a `file`, Helm chart or - with the objects; repeatable")
+	helmFlags(flags, &c.helm)
 	flags.StringVar(&q.Operation, "operation", "",
 		"the `operation`: CREATE, UPDATE, DELETE or CONNECT (default: CREATE, or what the subresource takes)")
 	flags.StringVar(&q.Subresource, "subresource", "", "the subresource of this `name`, such as status, scale or exec")
@@ -49,7 +52,7 @@ func (c *whyCommand) run(cmd *cobra.Command, _ []string) error {
 	if len(c.files) == 0 {
 		return usagef("name the object's file with -f")
 	}
-	if err := c.question.Validate(); err != nil {
+	if err := errors.Join(c.question.Validate(), c.helm.Check(c.files)); err != nil {
 		return usageError{err}
 	}
 	objects, err := c.readObjects()
@@ -78,8 +81,9 @@ func (c *whyCommand) run(cmd *cobra.Command, _ []string) error {
 
 func (c *whyCommand) readObjects() ([]manifests.Object, error) {
 	var objects []manifests.Object
+	reader := manifests.NewReader(c.stdin).WithHelm(c.helm)
 	for _, file := range c.files {
-		found, err := manifests.NewReader(c.stdin).Documents(file)
+		found, err := reader.Documents(file)
 		if err != nil {
 			return nil, err
 		}

@@ -121,7 +121,10 @@ func parseURL(c admissionv1.WebhookClientConfig) *url.URL {
 	if c.URL == nil {
 		return &url.URL{}
 	}
-	_, rest, _ := strings.Cut(*c.URL, "://")
+	_, rest, hasScheme := strings.Cut(*c.URL, "://")
+	if !hasScheme { // the placeholder stands for that too
+		rest = *c.URL
+	}
 	host, rest, _ := strings.Cut(rest, "/")
 	parsed, err := url.Parse("/" + strings.TrimLeft(rest, "/"))
 	if err != nil {

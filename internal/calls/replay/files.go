@@ -63,7 +63,7 @@ func (p Project) Read(reader manifests.Reader, paths []string) (items []Item, er
 }
 
 func filesAt(path string) ([]string, error) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
+	if info, err := os.Stat(path); err == nil && info.IsDir() && !manifests.IsChart(path) {
 		return manifests.FilesIn(path)
 	}
 	return []string{path}, nil
@@ -185,7 +185,26 @@ func (p Project) fromObject(document manifests.Object) ([]Item, error) {
 		return nil, err
 	}
 	request := createRequest(resource, namespace, document.Name, object)
-	return append(itemsFor(document, admissionReview, request, hooks...), conversions...), nil
+	var items []Item
+	for _, hook := range hooks {
+		items = append(items, itemsFor(document, p.reviewVersionOf(hook), request, hook)...)
+	}
+	return append(items, conversions...), nil
+}
+
+// reviewVersionOf is what the API server would send to one of the project's webhooks: the first that it knows.
+func (p Project) reviewVersionOf(hook proxy.Hook) string {
+	isKnown := func(version string) bool { return version == "v1" || version == "v1beta1" }
+	for _, c := range p.Input.Configurations {
+		for _, w := range c.Webhooks {
+			first := slices.IndexFunc(w.AdmissionReviewVersions, isKnown)
+			isHook := c.Name == hook.Configuration && w.Name == hook.Name
+			if isHook && first >= 0 {
+				return "admission.k8s.io/" + w.AdmissionReviewVersions[first]
+			}
+		}
+	}
+	return admissionReview
 }
 
 func createRequest(resource kube.Resource, namespace, name string, object jsondoc.Value) []byte {

@@ -81,6 +81,7 @@ func BeforeUp(
 	m.discovery = discovery
 	m.exactDiscovery = true
 	m.pendingCRDs = input.CRDs
+	m.absent = m.findAbsent()
 	m.appliedOver = Installed{Configurations: installed}
 	report, _ := m.examine(ctx, "") // it has no name to miss, and the caller sees ctx end
 

@@ -54,6 +54,8 @@ func (s *snapshot) unservedFindings(w *examinedWebhook) (all []findings.Finding)
 			case missing.Hint != "":
 				mistakes = append(mistakes, len(all))
 				all = append(all, f.Because("%s", missing.Hint).Try("correct the rule"))
+			case len(s.absent) > 1:
+				all = append(all, s.absentResources())
 			case s.exactDiscovery:
 				all = append(all, f.Try("install its CRD, or correct the rule"))
 			default: // it may be anybody's CRD
@@ -69,6 +71,33 @@ func (s *snapshot) unservedFindings(w *examinedWebhook) (all []findings.Finding)
 		}
 	}
 	return all
+}
+
+// findAbsent lists the resources in rules that are neither served, nor the input's own, nor misspelt.
+func (s *snapshot) findAbsent() (names []string) {
+	withPending := s.discovery.With(s.pendingCRDs)
+	for _, c := range s.configurations {
+		for _, w := range c.Webhooks {
+			for _, rule := range w.Rules {
+				for _, missing := range keep(match.FindUnserved(rule, withPending), isUnheardOf) {
+					names = append(names, missing.Name)
+				}
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func isUnheardOf(missing match.Unserved) bool { return missing.Hint == "" }
+
+// absentResources is one finding for the integrations of an operator, of which most clusters have few.
+func (s *snapshot) absentResources() findings.Finding {
+	return findings.New(findings.Warning, findings.RuleMatchesNothing,
+		"its rules name %s that the cluster does not serve: %s",
+		words.Count(len(s.absent), "resource"), words.List(s.absent)).
+		Try("install the CRDs of those that you want calls for").
+		About("the input")
 }
 
 // uninstalledCRDs is one finding for all of the input's CRDs that the cluster lacks.

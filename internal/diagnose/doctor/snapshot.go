@@ -31,6 +31,8 @@ type snapshot struct {
 	exactDiscovery bool
 	// pendingCRDs come with the webhooks, and discovery may lack them.
 	pendingCRDs []webhook.CRD
+	// absent are the resources that one finding covers, in place of one each.
+	absent []string
 	// appliedOver is what the configurations and CRDs would replace, if that is known.
 	appliedOver Installed
 

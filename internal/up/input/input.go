@@ -23,13 +23,15 @@ type Input struct {
 	settings string
 	console  *console.Console
 	watcher  *reload.Watcher
+	// lastRead has the files of the latest reading, good or not.
+	lastRead *manifests.Input
 	// Request is the last good one.
 	Request planner.Request
 }
 
 // New returns an Input that has read nothing yet. Settings is the name of whdev.yaml.
 func New(stdin io.Reader, settings string, out *console.Console) *Input {
-	return &Input{reader: manifests.NewReader(stdin).WithRemoteBases(), settings: settings, console: out}
+	return &Input{reader: manifests.NewReader(stdin).RunningProject(), settings: settings, console: out}
 }
 
 // ReadFirst can be interrupted, since standard input may never end.
@@ -37,7 +39,7 @@ func (in *Input) ReadFirst(ctx context.Context, options planner.Options) error {
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		in.Request, _, err = in.read(options)
+		in.Request, in.lastRead, err = in.read(options)
 		done <- err
 	}()
 	select {
@@ -50,25 +52,29 @@ func (in *Input) ReadFirst(ctx context.Context, options planner.Options) error {
 
 // ReadAgain also watches the files that the input now has, since their next save may mend an error.
 func (in *Input) ReadAgain(options planner.Options) (planner.Request, error) {
-	request, opened, err := in.read(options)
-	in.watchFiles(opened)
+	request, loaded, err := in.read(options)
+	in.lastRead = loaded
+	in.watchFiles(loaded.Files)
 	return request, err
 }
 
-func (in *Input) read(options planner.Options) (_ planner.Request, opened []string, err error) {
+func (in *Input) read(options planner.Options) (_ planner.Request, loaded *manifests.Input, err error) {
 	sources := options.Sources
+	if err := sources.CheckSources(); err != nil {
+		return planner.Request{}, &manifests.Input{}, err
+	}
 	if !options.TakesInstalled() {
 		sources, err = sources.OrProject()
 		if err != nil {
-			return planner.Request{}, nil, err
+			return planner.Request{}, &manifests.Input{}, err
 		}
 	}
-	loaded, err := in.reader.Load(sources)
+	loaded, err = in.reader.Load(sources)
 	if err != nil {
-		return planner.Request{}, loaded.Files, err
+		return planner.Request{}, loaded, err
 	}
 	request, err := planner.NewRequest(options, loaded)
-	return request, loaded.Files, err
+	return request, loaded, err
 }
 
 // Watch starts noticing saves. A run goes on without that.
@@ -103,7 +109,8 @@ func (in *Input) Saves() <-chan []string {
 func (in *Input) IsChangedBy(saved []string) bool {
 	return slices.ContainsFunc(saved, func(path string) bool {
 		hasSameName := func(file string) bool { return filepath.Base(file) == filepath.Base(path) }
-		return manifests.IsManifestName(path) || slices.ContainsFunc(in.Request.Input.Files, hasSameName)
+		files := slices.Concat(in.Request.Input.Files, in.lastRead.Files)
+		return manifests.IsManifestName(path) || slices.ContainsFunc(files, hasSameName) || in.lastRead.IsInChart(path)
 	})
 }
 

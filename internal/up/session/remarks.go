@@ -2,6 +2,11 @@ package session
 
 import (
 	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/whdev/whdev/internal/base/panics"
 	"github.com/whdev/whdev/internal/diagnose/doctor"
@@ -9,6 +14,7 @@ import (
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/registration/inventory"
 	"github.com/whdev/whdev/internal/registration/planner"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
 // remark reports what is doubtful about a plan, and does not stop the run.
@@ -18,10 +24,17 @@ func (s *Session) remark(
 	facts planner.Facts,
 	desired registration.Desired,
 ) {
+	scoped := doctor.Scoped{
+		Namespaces:   s.namespacesIn(ctx, desired),
+		All:          desired.Scope.All,
+		Discovery:    desired.Discovery,
+		KubectlFlags: s.Planner.Client.Selection.Flags(),
+	}
 	var found []findings.Finding
 	err := panics.Catch(func() {
 		installed := facts.Inventory.Installed()
 		found = doctor.BeforeUp(ctx, request.Input, desired.Configurations(), desired.Discovery, installed)
+		found = append(found, scoped.Unselected(desired.Webhooks())...)
 		for _, other := range s.Planner.Overlapping(desired, facts.Inventory) {
 			found = append(found, overlapFinding(other))
 		}
@@ -35,6 +48,37 @@ func (s *Session) remark(
 	for _, name := range s.Planner.MissingNamespaces(ctx, desired.Scope) {
 		s.Console.WarnOnce("the namespace %s does not exist yet", name)
 	}
+}
+
+// namespacesIn returns the scope's namespaces with their labels. It returns none if no selector needs
+// them, or if they cannot all be read.
+func (s *Session) namespacesIn(ctx context.Context, desired registration.Desired) (found []corev1.Namespace) {
+	hasSelector := func(w webhook.Webhook) bool { return w.NamespaceSelector.Size() > 0 }
+	if !slices.ContainsFunc(desired.Webhooks(), hasSelector) {
+		return nil
+	}
+	namespaces := s.Planner.Client.CoreV1().Namespaces()
+	if desired.Scope.All {
+		all, err := namespaces.List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil
+		}
+		return slices.DeleteFunc(all.Items, func(n corev1.Namespace) bool { return !desired.Scope.HasNamespace(n.Name) })
+	}
+
+	for _, name := range desired.Scope.Namespaces {
+		namespace, err := namespaces.Get(ctx, name, metav1.GetOptions{})
+		switch {
+		case apierrors.IsNotFound(err): // as it will be once it is created
+			labels := map[string]string{corev1.LabelMetadataName: name}
+			found = append(found, corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}})
+		case err != nil:
+			return nil
+		default:
+			found = append(found, *namespace)
+		}
+	}
+	return found
 }
 
 func overlapFinding(other inventory.Run) findings.Finding {

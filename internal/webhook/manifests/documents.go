@@ -62,7 +62,7 @@ func documentsIn(text []byte, copies *size) ([]json.RawMessage, error) {
 			continue
 		}
 
-		document, err := fromYAML(chunk, &measured)
+		document, err := fromYAMLWithPlaceholders(chunk, &measured)
 		if err != nil {
 			return nil, explainDocument(err, chunk, number)
 		}
@@ -76,7 +76,7 @@ func explainDocument(err error, chunk []byte, number int) error {
 	switch {
 	case errors.Is(err, errTooManyCopies):
 		return err
-	case helmAction.Match(chunk):
+	case helmAction.Match(withoutPlaceholders(chunk)):
 		return errTemplate
 	case number > 1:
 		return fmt.Errorf("document %d, counting its lines from the ---: %w", number, err)
@@ -94,7 +94,7 @@ var (
 		`^(filename|mutate|validate|to):`)
 
 	errTemplate = errors.New("it is a template that has not been rendered; " +
-		"pipe the output of `helm template CHART` to this same command, with -f -")
+		"name its chart's directory with -f, and whdev runs `helm template` on that")
 )
 
 // syntaxError matches the parser's errors that quote none of the input.
@@ -109,6 +109,18 @@ func withoutValues(err error, text []byte) error {
 	}
 	return errors.New("it is not valid YAML, and the parser's words are not shown for a Secret; " +
 		"put quotes around values that start with *, &, !, [ or {")
+}
+
+// fromYAMLWithPlaceholders quotes them only in a text that is no YAML as it is.
+func fromYAMLWithPlaceholders(chunk []byte, measured *size) ([]byte, error) {
+	document, err := fromYAML(chunk, measured)
+	if err == nil {
+		return document, nil
+	}
+	if quoted := quotePlaceholders(chunk); !bytes.Equal(quoted, chunk) {
+		return fromYAML(quoted, measured)
+	}
+	return nil, err
 }
 
 func fromYAML(chunk []byte, measured *size) ([]byte, error) {

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // maxFiles stops a walk that was pointed at a home directory.
@@ -46,8 +47,24 @@ func ReadFile(path string) ([]byte, error) {
 	return ReadText(file)
 }
 
+// readFile is ReadFile for a path that may be stdin or a pipe, which can be read only once.
+func (r Reader) readFile(path string) ([]byte, error) {
+	if path == Stdin {
+		return r.stdin()
+	}
+	if !descriptor.MatchString(path) {
+		return ReadFile(path)
+	}
+	if r.pipes[path] == nil {
+		r.pipes[path] = sync.OnceValues(func() ([]byte, error) { return ReadFile(path) })
+	}
+	return r.pipes[path]()
+}
+
 // FilesIn lists the YAML and JSON files in a directory and below it, in order. It passes over pipes and devices.
-func FilesIn(dir string) ([]string, error) {
+func FilesIn(dir string) ([]string, error) { return filesBelow(dir, IsManifestName) }
+
+func filesBelow(dir string, isWanted func(name string) bool) ([]string, error) {
 	var files []string
 	// The separator makes the walk follow a link to a directory.
 	err := filepath.WalkDir(dir+string(filepath.Separator), func(path string, entry fs.DirEntry, err error) error {
@@ -60,7 +77,7 @@ func FilesIn(dir string) ([]string, error) {
 		if entry.IsDir() && ignored {
 			return filepath.SkipDir
 		}
-		if entry.IsDir() || ignored || !IsManifestName(entry.Name()) || errors.Is(checkFile(path), errNotAFile) {
+		if entry.IsDir() || ignored || !isWanted(entry.Name()) || errors.Is(checkFile(path), errNotAFile) {
 			return nil
 		}
 

@@ -4,16 +4,21 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/kballard/go-shellquote"
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"github.com/whdev/whdev/internal/base/jsondoc"
 )
 
 // ErrNoProject reports a directory with nothing to read by default.
@@ -51,8 +56,11 @@ func hasKustomization(dir string) bool {
 // limits and decoding as all other input.
 type recordingFS struct {
 	filesys.FileSystem
-	in          *Input
-	remoteBases bool
+	in *Input
+	// runsProject is the Reader's, and withHelm says that kustomize may run helm.
+	runsProject, withHelm bool
+	// values are those that charts are given.
+	values jsondoc.List
 	// total is all that was read, a file as often as it was.
 	total size
 	// refused is the first file that was not handed over. Kustomize would bury the reason.
@@ -85,10 +93,23 @@ func (r *recordingFS) read(path string) ([]byte, error) {
 	if err == nil {
 		err = r.total.addText(text)
 	}
-	if err == nil && !r.remoteBases {
-		err = refuseRemoteBases(text) // behind a link, a kustomization has any name
+	if err == nil {
+		err = r.admit(path, text)
 	}
 	return text, err
+}
+
+// admit looks at every file, since behind a link a kustomization has any name.
+func (r *recordingFS) admit(path string, text []byte) error {
+	var kustomization types.Kustomization
+	if err := kustomization.Unmarshal(text); err != nil {
+		return nil //nolint:nilerr // it is none, or kustomize reports it
+	}
+	kustomization.FixKustomization()
+	if remote := remoteBaseOf(&kustomization); remote != "" && !r.runsProject {
+		return onlyUpRuns(fmt.Sprintf("kustomize could run git to get %q", remote))
+	}
+	return r.admitCharts(filepath.Dir(path), &kustomization)
 }
 
 var (
@@ -98,52 +119,80 @@ var (
 	repository = regexp.MustCompile(`(?i)^(git::|github\.com[/:]|[a-z][a-z0-9-]*@|(ssh|file|https?)://)`)
 )
 
-func refuseRemoteBases(text []byte) error {
-	var kustomization types.Kustomization
-	if err := kustomization.Unmarshal(text); err != nil {
-		return nil //nolint:nilerr // it is none, or kustomize reports it
-	}
-
+func remoteBaseOf(kustomization *types.Kustomization) string {
 	entries := slices.Concat(
 		kustomization.Resources,
-		kustomization.Bases, //nolint:staticcheck // kustomize still follows them
 		kustomization.Components,
 		kustomization.Generators,
 		kustomization.Transformers,
 		kustomization.Validators,
 	)
 	if at := slices.IndexFunc(entries, repository.MatchString); at >= 0 {
-		return fmt.Errorf("kustomize could run git to get %q, and only whdev up runs programs for a project; "+
-			"if you trust it, pipe the output of `kubectl kustomize DIR` to this same command, with -f -", entries[at])
+		return entries[at]
 	}
-	return nil
+	return ""
 }
 
-func (in *Input) addKustomization(dir string, remoteBases bool) error {
-	return in.addText(dir, func() ([]byte, error) { return in.render(dir, remoteBases) })
+func onlyUpRuns(reason string) error {
+	return fmt.Errorf("%s, and only whdev up runs programs for a project; if you trust it, pipe the output of "+
+		"`kubectl kustomize --enable-helm DIR` to this same command, with -f -", reason)
 }
 
-func (in *Input) render(dir string, remoteBases bool) ([]byte, error) {
-	files := &recordingFS{FileSystem: filesys.MakeFsOnDisk(), in: in, remoteBases: remoteBases}
-	resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(files, dir)
+// kustomize renders the kustomization in dir, and notes its files in the input.
+func (r Reader) kustomize(in *Input, dir string) ([]Object, error) {
+	render := func() ([]byte, error) {
+		files := &recordingFS{FileSystem: filesys.MakeFsOnDisk(), in: in, runsProject: r.runsProject}
+		text, err := files.render(dir)
+		if errors.Is(err, errNeedsHelm) {
+			files = &recordingFS{FileSystem: files.FileSystem, in: in, runsProject: r.runsProject, withHelm: true}
+			return files.render(dir)
+		}
+		return text, err
+	}
+	return objectsIn(dir, render, r.copies)
+}
+
+// stderrLock keeps one rendering from restoring what another has set aside.
+var stderrLock sync.Mutex
+
+// muteStderr drops kustomize's deprecation notes, which it has no option for. They are about a project's
+// style, and whdev's own output does not go through these two variables.
+func muteStderr() (restore func()) {
+	stderrLock.Lock()
+	stderr := os.Stderr
+	logged := log.Writer()
+	os.Stderr = nil //nolint:reassign // a write to a nil file fails, and kustomize goes on
+	log.SetOutput(io.Discard)
+	return func() {
+		os.Stderr = stderr //nolint:reassign // as it was
+		log.SetOutput(logged)
+		stderrLock.Unlock()
+	}
+}
+
+func (r *recordingFS) render(dir string) ([]byte, error) {
+	defer muteStderr()()
+	options := krusty.MakeDefaultOptions()
+	options.PluginConfig.HelmConfig = types.HelmConfig{Enabled: r.withHelm, Command: helmProgram}
+	resources, err := krusty.MakeKustomizer(options).Run(r, dir)
 	if err == nil {
 		return resources.AsYaml()
 	}
 
-	if files.refused != nil {
-		return nil, files.refused
+	if r.refused != nil {
+		return nil, r.refused
 	}
 	if parts := missingFile.FindStringSubmatch(err.Error()); parts != nil {
 		missing := parts[1]
-		in.Files = append(in.Files, missing)
+		r.in.Files = append(r.in.Files, missing)
 		return nil, fmt.Errorf("the kustomization needs %s, which does not exist%s",
 			missing, makeManifestsHint(missing))
 	}
-	if files.sawSecret {
+	if r.sawSecret {
 		return nil, fmt.Errorf("kustomize fails, and its words could quote a Secret; to read them, run: "+
-			"kubectl kustomize %s", shellquote.Join(dir))
+			"kubectl kustomize --enable-helm %s", shellquote.Join(dir))
 	}
-	return nil, fmt.Errorf("kustomize: %w", err)
+	return nil, fmt.Errorf("kustomize: %s", maskValues(err.Error(), r.values, nil))
 }
 
 var generatedFile = regexp.MustCompile(`(^|/)(webhook/manifests\.yaml|crd/bases(/.*)?|rbac/role\.yaml)$`)

@@ -66,17 +66,22 @@ func TestFilesShareTheLimitOnAliases(t *testing.T) {
 	t.Chdir(t.TempDir())
 	text := "a: &a " + strings.Repeat("x", 1<<10) + "\nb: [" + strings.Repeat("*a,", 4) + "]\n"
 	must(t, os.WriteFile("a.yaml", []byte(text), 0o600))
-	nearlyFull := size{bytes: MaxFile - 8<<10}
-	in := &Input{copies: nearlyFull}
 	reader := NewReader(nil)
-	*reader.copies = nearlyFull
-	for _, want := range []error{nil, errTooManyCopies} {
-		if err := in.addFile("a.yaml"); !errors.Is(err, want) {
-			t.Errorf("as a manifest: got %v, want %v", err, want)
-		}
-		if _, err := reader.Documents("a.yaml"); !errors.Is(err, want) {
-			t.Errorf("as documents: got %v, want %v", err, want)
-		}
+	*reader.copies = size{bytes: MaxFile - 12<<10}
+	if _, err := reader.readPath(&Input{}, "a.yaml"); err != nil {
+		t.Errorf("the first reading: %v", err)
+	}
+	if _, err := reader.Documents("a.yaml"); err != nil {
+		t.Errorf("the second reading: %v", err)
+	}
+	if _, err := reader.readPath(&Input{}, "a.yaml"); !errors.Is(err, errTooManyCopies) {
+		t.Errorf("as a manifest: got %v", err)
+	}
+	if _, err := reader.Documents("a.yaml"); !errors.Is(err, errTooManyCopies) {
+		t.Errorf("as documents: got %v", err)
+	}
+	if _, err := reader.Read([]string{"a.yaml"}); err != nil {
+		t.Errorf("a new input inherits the count: %v", err)
 	}
 }
 

@@ -2,9 +2,7 @@ package manifests
 
 import (
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -19,12 +17,16 @@ import (
 	"github.com/whdev/whdev/internal/webhook"
 )
 
+const crdKind = "CustomResourceDefinition"
+
 // Object is a document of any kind.
 type Object struct {
 	metav1.TypeMeta
 	Name, Namespace string
 	Source          string
 	JSON            json.RawMessage
+
+	phase phase
 }
 
 func (o Object) String() string { return strings.TrimSpace(o.Kind + " " + o.Name) }
@@ -68,8 +70,11 @@ func flatten(into []Object, source string, documents []json.RawMessage, inherite
 	for _, document := range documents {
 		var head struct {
 			metav1.TypeMeta
-			Metadata struct{ Name, Namespace string }
-			Items    []json.RawMessage
+			Metadata struct {
+				Name, Namespace string
+				Annotations     map[string]string
+			}
+			Items []json.RawMessage
 		}
 		isArray := document[0] == '['
 		if isArray {
@@ -91,6 +96,7 @@ func flatten(into []Object, source string, documents []json.RawMessage, inherite
 				Namespace: head.Metadata.Namespace,
 				Source:    source,
 				JSON:      document,
+				phase:     phaseOf(head.Metadata.Annotations[hookAnnotation]),
 			})
 		}
 	}
@@ -101,7 +107,7 @@ func (in *Input) add(object Object) error {
 	switch object.Kind {
 	case webhook.MutatingKind, webhook.ValidatingKind:
 		return in.addConfiguration(object)
-	case "CustomResourceDefinition":
+	case crdKind:
 		return in.addCRD(object)
 	case "ClusterServiceVersion":
 		return in.addCSV(object)
@@ -123,24 +129,15 @@ func isMisspeltConfiguration(object Object) bool {
 	return isTypo || !strings.Contains(object.Kind, "Policy")
 }
 
-// keepPlaceholder lets a caBundle such as ${CA} decode, as that very text.
-func keepPlaceholder(clientConfig jsondoc.Object) {
-	if text, ok := clientConfig["caBundle"].(string); ok {
-		if _, err := base64.StdEncoding.DecodeString(text); err != nil {
-			clientConfig["caBundle"] = base64.StdEncoding.EncodeToString([]byte(text))
-		}
-	}
-}
-
 func (in *Input) addConfiguration(object Object) error {
 	doc := jsondoc.Parse(object.JSON)
 	for _, hook := range jsondoc.Get[jsondoc.List](doc, "webhooks") {
-		keepPlaceholder(jsondoc.Get[jsondoc.Object](hook, "clientConfig"))
+		keepPlaceholders(jsondoc.Get[jsondoc.Object](hook, "clientConfig"))
 	}
 	plain := jsondoc.Encode(doc)
 	c := webhook.Configuration{TypeMeta: object.TypeMeta, Source: object.Source}
 	unknown, err := kubejson.UnmarshalStrict(plain, &c)
-	if helmAction.MatchString(c.Name) || helmAction.Match(jsondoc.Encode(withoutConditions(doc))) {
+	if isTemplate(doc) {
 		return errTemplate
 	}
 	if err != nil {
@@ -154,28 +151,22 @@ func (in *Input) addConfiguration(object Object) error {
 	return nil
 }
 
-// withoutConditions returns the webhooks without the free text of their CEL.
-func withoutConditions(configuration jsondoc.Value) jsondoc.List {
-	webhooks := jsondoc.Get[jsondoc.List](configuration, "webhooks")
-	for _, hook := range webhooks {
-		jsondoc.Delete(hook, "matchConditions")
-	}
-	return webhooks
-}
-
 func (in *Input) addCRD(object Object) error {
 	if object.APIVersion != apiextensionsv1.SchemeGroupVersion.String() {
 		return fmt.Errorf("%s is not served since Kubernetes 1.22; use apiextensions.k8s.io/v1", object.APIVersion)
 	}
 	var crd webhook.CRD
 	err := kubejson.UnmarshalCaseSensitivePreserveInts(object.JSON, &crd)
-	if errors.As(err, new(base64.CorruptInputError)) {
+	if err != nil {
 		doc := jsondoc.Parse(object.JSON)
-		keepPlaceholder(jsondoc.Get[jsondoc.Object](doc, "spec", "conversion", "webhook", "clientConfig"))
+		keepPlaceholders(jsondoc.Get[jsondoc.Object](doc, "spec", "conversion", "webhook", "clientConfig"))
 		err = kubejson.UnmarshalCaseSensitivePreserveInts(jsondoc.Encode(doc), &crd)
 	}
 	if err != nil {
 		return plainTypeError(err)
+	}
+	if helmAction.MatchString(crd.Name) {
+		return errTemplate
 	}
 	if crd.Spec.Group != "" { // without one it is a kustomize patch
 		in.CRDs = append(in.CRDs, crd)

@@ -5,12 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	appsv1 "k8s.io/api/apps/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/webhook"
 )
 
@@ -18,9 +19,7 @@ import (
 type csv struct {
 	Spec struct {
 		WebhookDefinitions []webhookDefinition
-		Install            struct {
-			Spec struct{ Deployments []struct{ Name string } }
-		}
+		Install            struct{ Spec installStrategy }
 	}
 }
 
@@ -29,13 +28,14 @@ type webhookDefinition struct {
 	webhook.Webhook
 	Type, GenerateName, DeploymentName string
 	WebhookPath                        *string
+	ContainerPort                      int32
+	TargetPort                         intstr.IntOrString
 	ConversionCRDs                     []string
 }
 
-// service is the Service that OLM would make, in a namespace that it picks.
+// service is the Service that OLM would make.
 func (d webhookDefinition) service() *admissionv1.ServiceReference {
-	name := strings.ReplaceAll(d.DeploymentName, ".", "-") + "-service"
-	return &admissionv1.ServiceReference{Name: name, Namespace: "operators", Path: d.WebhookPath}
+	return &admissionv1.ServiceReference{Name: olmServiceName(d.DeploymentName), Namespace: olmNamespace, Path: d.WebhookPath}
 }
 
 // configuration is the one that OLM would make of an admission webhook's definition.
@@ -72,10 +72,8 @@ func (in *Input) addCSV(object Object) error {
 	}
 
 	in.Objects = append(in.Objects, object)
-	for _, deployment := range bundle.Spec.Install.Spec.Deployments {
-		stub := Object{Name: deployment.Name, Source: object.Source, JSON: json.RawMessage("null")}
-		stub.SetGroupVersionKind(appsv1.SchemeGroupVersion.WithKind("Deployment"))
-		in.Objects = append(in.Objects, stub)
+	for _, made := range bundle.Spec.Install.Spec.objects(bundle.Spec.WebhookDefinitions) {
+		in.Objects = flatten(in.Objects, object.Source, []json.RawMessage{jsondoc.Encode(made)}, metav1.TypeMeta{}, 0)
 	}
 
 	for _, definition := range bundle.Spec.WebhookDefinitions {

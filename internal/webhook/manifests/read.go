@@ -1,6 +1,6 @@
 // Package manifests reads webhook configurations, CRDs and the objects around
-// them from files, directories, kustomizations, OLM bundles and flags. Reader.Load
-// gives an Input, and Input.Select the part of it that one run serves.
+// them from files, directories, kustomizations, Helm charts, OLM bundles and flags.
+// Reader.Load gives an Input, and Input.Select the part of it that one run serves.
 package manifests
 
 import (
@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-
-	"github.com/kballard/go-shellquote"
 
 	"github.com/whdev/whdev/internal/webhook"
 )
@@ -31,119 +29,145 @@ type Input struct {
 
 	// shorthands are the webhooks of --mutate and --validate. They share their rules with Configurations.
 	shorthands []webhook.Webhook
-	// copies is what YAML aliases have added to the input's size.
-	copies size
+	// charts are the directories of Helm charts.
+	charts []string
 }
 
-// Reader reads inputs. It may be used again, and then remembers standard input.
+// Reader reads inputs. It may be used again, and then remembers standard input and pipes.
+// It is for one goroutine at a time.
 type Reader struct {
 	stdin       func() ([]byte, error)
-	remoteBases bool
-	// copies is shared by all calls of Documents.
+	pipes       map[string]func() ([]byte, error)
+	runsProject bool
+	helm        Helm
+	// copies is what YAML aliases have added to the size of one Read, or of all calls of Documents.
 	copies *size
 }
 
 // NewReader returns a Reader for which "-" is stdin.
 func NewReader(stdin io.Reader) Reader {
-	return Reader{copies: &size{}, stdin: sync.OnceValues(func() ([]byte, error) { return ReadText(stdin) })}
+	return Reader{
+		stdin:  sync.OnceValues(func() ([]byte, error) { return ReadText(stdin) }),
+		pipes:  map[string]func() ([]byte, error){},
+		copies: &size{},
+	}
 }
 
-// WithRemoteBases returns a Reader that lets kustomize run git for a base in
-// another repository. It is for a command that runs the project's code anyway.
-func (r Reader) WithRemoteBases() Reader {
-	r.remoteBases = true
+// RunningProject returns a Reader that lets kustomize run git for a base in another repository, and helm
+// with its downloads and a project's plugins. It is for a command that runs the project's code anyway.
+func (r Reader) RunningProject() Reader {
+	r.runsProject = true
 	return r
 }
 
-// Read reads files, directories and kustomizations. With an error it still returns
+// WithHelm returns a Reader that renders charts in that way.
+func (r Reader) WithHelm(helm Helm) Reader {
+	r.helm = helm
+	return r
+}
+
+// Read reads files, directories, kustomizations and charts. With an error it still returns
 // the Files that it had opened, whose next edit may mend it.
 func (r Reader) Read(paths []string) (*Input, error) {
+	r.copies = &size{}
 	in := &Input{}
+	var objects []Object
+	var readErr error
 	for _, path := range paths {
-		var err error
-		if path == Stdin {
-			in.Sources = append(in.Sources, "stdin")
-			err = in.addText("stdin", r.stdin)
-		} else {
-			in.Sources = append(in.Sources, path)
-			err = in.addPath(path, r.remoteBases)
+		var found []Object
+		found, readErr = r.readPath(in, path)
+		if readErr != nil {
+			break
 		}
-		if err != nil {
-			return in, err
+		objects = append(objects, found...)
+	}
+
+	for _, object := range withoutReplaced(objects) {
+		if err := in.add(object); err != nil {
+			return in, fmt.Errorf("%s: %s: %w", object.Source, object, err)
 		}
 	}
 	in.applyCSVConversions()
-	return in, nil
+	return in, readErr
 }
 
-// Documents returns the documents of one file, whatever they are.
+// Documents returns the documents of one file or chart, whatever they are.
 func (r Reader) Documents(path string) ([]Object, error) {
-	read := r.stdin
-	if path != Stdin {
-		read = func() ([]byte, error) { return ReadFile(path) }
+	if IsChart(path) {
+		objects, _, err := r.renderChart(path)
+		return withoutReplaced(objects), err
 	}
-	return objectsIn(path, read, r.copies)
+	return r.objectsOfFile(path, path)
 }
 
-func (in *Input) addPath(path string, remoteBases bool) error {
-	if strings.Contains(path, "://") {
-		return fmt.Errorf("%s: -f takes no URL; download it, or pipe it to -f -", path)
+func (r Reader) objectsOfFile(source, path string) ([]Object, error) {
+	return objectsIn(source, func() ([]byte, error) { return r.readFile(path) }, r.copies)
+}
+
+// readPath returns the objects at a path, and notes it and its files in the input.
+func (r Reader) readPath(in *Input, path string) ([]Object, error) {
+	switch {
+	case path == Stdin:
+		in.Sources = append(in.Sources, "stdin")
+		return r.objectsOfFile("stdin", path)
+	case strings.HasPrefix(path, "oci://"):
+		return nil, fmt.Errorf("%s: -f takes no URL; get the chart with `helm pull`, and name its archive", path)
+	case strings.Contains(path, "://"):
+		return nil, fmt.Errorf("%s: -f takes no URL; download it, or pipe it to -f -", path)
 	}
 
 	info, err := os.Stat(path)
+	if err == nil && IsChart(path) {
+		return r.readChart(in, path)
+	}
+	in.Sources = append(in.Sources, path)
 	switch {
 	case err != nil:
 		in.Files = append(in.Files, path)
-		return fmt.Errorf("%s: %w%s", path, errors.Unwrap(err), makeManifestsHint(path))
+		return nil, fmt.Errorf("%s: %w%s", path, errors.Unwrap(err), makeManifestsHint(path))
 	case info.IsDir():
-		return in.addDirectory(path, remoteBases)
+		return r.readDirectory(in, path)
 	case isKustomization(filepath.Base(path)):
-		return in.addKustomization(filepath.Dir(path), remoteBases)
+		return r.kustomize(in, filepath.Dir(path))
 	}
-	return in.addFile(path)
+	in.Files = append(in.Files, path)
+	return r.objectsOfFile(path, path)
 }
 
-// addDirectory renders the directory's kustomization, or a kubebuilder project's. Otherwise it reads each file.
-func (in *Input) addDirectory(path string, remoteBases bool) error {
-	if exists(path, "Chart.yaml") {
-		return fmt.Errorf("%s is a Helm chart; pipe the output of `helm template %s` to this same command, with -f -",
-			path, shellquote.Join(path))
+func (r Reader) readChart(in *Input, path string) ([]Object, error) {
+	in.noteChart(path)
+	for _, file := range r.helm.Values {
+		if file != Stdin && !descriptor.MatchString(file) {
+			in.Files = append(in.Files, file)
+		}
 	}
+	objects, installed, err := r.renderChart(path)
+	in.Sources = append(in.Sources, fmt.Sprintf("%s as the release %s/%s", path, installed.namespace, installed.name))
+	return objects, err
+}
+
+// readDirectory renders the directory's kustomization, or a kubebuilder project's. Otherwise it reads each file.
+func (r Reader) readDirectory(in *Input, path string) (objects []Object, err error) {
 	for _, dir := range []string{path, filepath.Join(path, "default"), filepath.Join(path, "config", "default")} {
 		if hasKustomization(dir) {
-			return in.addKustomization(dir, remoteBases)
+			return r.kustomize(in, dir)
 		}
 	}
 
 	in.Files = append(in.Files, path)
 	files, err := FilesIn(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, file := range files {
-		if err := in.addFile(file); err != nil {
-			return err
+		in.Files = append(in.Files, file)
+		found, err := r.objectsOfFile(file, file)
+		if err != nil {
+			return nil, err
 		}
+		objects = append(objects, found...)
 	}
-	return nil
-}
-
-func (in *Input) addFile(path string) error {
-	in.Files = append(in.Files, path)
-	return in.addText(path, func() ([]byte, error) { return ReadFile(path) })
-}
-
-func (in *Input) addText(source string, read func() ([]byte, error)) error {
-	objects, err := objectsIn(source, read, &in.copies)
-	if err != nil {
-		return err
-	}
-	for _, object := range objects {
-		if err := in.add(object); err != nil {
-			return fmt.Errorf("%s: %s: %w", source, object, err)
-		}
-	}
-	return nil
+	return objects, nil
 }
 
 func exists(elements ...string) bool {

@@ -140,5 +140,5 @@ func (in *Input) NoWebhooks() error {
 	}
 	found := words.Count(len(in.Objects)+len(in.CRDs), "other object")
 	return fmt.Errorf("%s: no webhook configuration or CRD with a conversion webhook, among %s; "+
-		"a chart may need a value that turns them on", sources, found)
+		"a chart may need a value that turns them on, from --values or --set", sources, found)
 }

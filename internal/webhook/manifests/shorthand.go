@@ -15,9 +15,9 @@ import (
 // shorthand is RESOURCE[.GROUP][/SUBRESOURCE]=PATH.
 var shorthand = regexp.MustCompile(`^([a-z0-9*][a-z0-9-]*)(?:\.([a-z0-9*][a-z0-9.-]*))?(?:/([a-z*]+))?=(/\S*)?$`)
 
-// AddShorthand adds the webhooks of --mutate or --validate, as one
+// addShorthand adds the webhooks of --mutate or --validate, as one
 // configuration of the given kind.
-func (in *Input) AddShorthand(kind string, values []string) error {
+func (in *Input) addShorthand(kind string, values []string, reviewVersion string) error {
 	if len(values) == 0 {
 		return nil
 	}
@@ -42,7 +42,7 @@ func (in *Input) AddShorthand(kind string, values []string) error {
 			ClientConfig:            admissionv1.WebhookClientConfig{URL: new("https://" + path)},
 			Rules:                   []admissionv1.RuleWithOperations{shorthandRule(group, resource, subresource)},
 			SideEffects:             new(admissionv1.SideEffectClassNone),
-			AdmissionReviewVersions: []string{"v1"},
+			AdmissionReviewVersions: []string{reviewVersion},
 		})
 	}
 

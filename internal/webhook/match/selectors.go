@@ -25,7 +25,7 @@ func byNamespaceSelector(selector *metav1.LabelSelector, r Request) (missed Deci
 		return Decision{}, true
 	}
 
-	reason := unmet(selector, r.NamespaceLabels, "namespace "+r.Namespace)
+	reason := Unmet(selector, r.NamespaceLabels, "namespace "+r.Namespace)
 	if r.Object != nil && !isNamespace && Selects(selector, r.Object.GetLabels()) {
 		reason += "; the object has that label, and only an objectSelector would see it"
 	}
@@ -46,13 +46,13 @@ func byObjectSelector(selector *metav1.LabelSelector, r Request) (missed Decisio
 		if Selects(selector, object.GetLabels()) {
 			return Decision{}, true
 		}
-		reason = unmet(selector, object.GetLabels(), "the "+object.GetKind())
+		reason = Unmet(selector, object.GetLabels(), "the "+object.GetKind())
 	}
 	return Decision{Clause: "objectSelector", Reason: reason, Miss: Selector, Near: true}, false
 }
 
-// unmet names the part of a selector that the owner's labels fail.
-func unmet(selector *metav1.LabelSelector, set map[string]string, owner string) string {
+// Unmet names the part of a selector that the owner's labels fail.
+func Unmet(selector *metav1.LabelSelector, set map[string]string, owner string) string {
 	parsed, err := metav1.LabelSelectorAsSelector(selector)
 	if err != nil {
 		return err.Error()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube/names"
+	"github.com/whdev/whdev/internal/kube/rawclient"
 	"github.com/whdev/whdev/internal/registration/undo"
 	"github.com/whdev/whdev/internal/webhook"
 )
@@ -83,10 +84,20 @@ func (r *Registration) redirectAgain(ctx context.Context, conversion Conversion,
 		return overwrittenBy(reverted.what, reverted.manager())
 	}
 	news := fmt.Sprintf("field manager %q has applied %s", reverted.manager(), reverted.what)
-	if !r.mayTakeAgain(ctx, conversion, edited) {
+	conversion.Serve = slices.DeleteFunc(slices.Clone(conversion.Serve), func(version string) bool {
+		return !definesVersion(edited, version)
+	})
+
+	var err error
+	switch {
+	case r.hasOriginalTarget(edited):
+		err = r.redirect(ctx, conversion, edited, r.patchAfterApply)
+	case r.mayTakeAgain(ctx, conversion, edited):
+		err = r.undoAndRedirect(ctx, conversion)
+	default:
 		return fmt.Errorf("%s, with another conversion webhook", news)
 	}
-	if err := r.replaceRedirect(ctx, conversion); err != nil {
+	if err != nil {
 		return whileDoing(news+"; redirecting it again", err)
 	}
 	if r.say != nil {
@@ -100,11 +111,27 @@ func mayBeUndone(crd *webhook.CRD) bool {
 	return Holder(crd.Annotations) == "" || asStored(crd).WhdevWroteConversion()
 }
 
+// hasOriginalTarget reports whether a CRD has the run's record, and again the address that the run had replaced.
+func (r *Registration) hasOriginalTarget(crd *webhook.CRD) bool {
+	return Holder(crd.Annotations) == r.plan.Generation && targetOf(crd).SameTarget(targetOf(BeforeRedirect(crd)))
+}
+
+// patchAfterApply redirects in one write, since conversions fail until then and a write to a large CRD is slow.
+func (r *Registration) patchAfterApply(conversion Conversion, crd *undo.CRD) ([]rawclient.Op, error) {
+	if Holder(crd.Metadata.Annotations) != r.plan.Generation {
+		return r.redirectPatch(conversion, crd)
+	}
+	replaced, err := undo.ParseRedirect(crd.Metadata.Annotations[names.RedirectAnnotation])
+	if err != nil {
+		return nil, err
+	}
+	replaced.Subtract(crd)
+	return r.redirectOps(conversion, crd, replaced), nil
+}
+
 // mayTakeAgain reports whether the decision to take a CRD's conversions holds for what it now names.
 func (r *Registration) mayTakeAgain(ctx context.Context, conversion Conversion, edited *webhook.CRD) bool {
-	now := targetOf(edited)
-	isKnown := now.SameTarget(targetOf(BeforeRedirect(edited))) && Holder(edited.Annotations) != ""
-	if isKnown || now.SameTarget(r.conversionClientConfig(conversion, undo.Conversion{})) {
+	if targetOf(edited).SameTarget(r.conversionClientConfig(conversion, undo.Conversion{})) {
 		return true
 	}
 	unheld := edited.DeepCopy()
@@ -114,8 +141,8 @@ func (r *Registration) mayTakeAgain(ctx context.Context, conversion Conversion, 
 	return Objection(ctx, r.client, unheld, r.desired.Scope) == ""
 }
 
-// replaceRedirect undoes what is left of a redirect, so that the new one records the applied CRD as the original.
-func (r *Registration) replaceRedirect(ctx context.Context, conversion Conversion) error {
+// undoAndRedirect undoes what is left of a redirect, so that the new one records the applied CRD as the original.
+func (r *Registration) undoAndRedirect(ctx context.Context, conversion Conversion) error {
 	rest := undo.Plan{Generation: r.plan.Generation, CRDs: []string{conversion.CRD}}
 	if err := r.revert(ctx, "the rest of a redirect", rest); err != nil {
 		return err
@@ -127,8 +154,5 @@ func (r *Registration) replaceRedirect(ctx context.Context, conversion Conversio
 	if err := r.setSplit(ctx, conversion, applied); err != nil {
 		return err
 	}
-	conversion.Serve = slices.DeleteFunc(slices.Clone(conversion.Serve), func(version string) bool {
-		return !definesVersion(applied, version)
-	})
-	return r.redirect(ctx, conversion, applied)
+	return r.redirect(ctx, conversion, applied, r.redirectPatch)
 }

@@ -44,15 +44,18 @@ func (r *Registration) Redirect(ctx context.Context) error {
 		before[conversion.CRD] = crd
 	}
 	return parallel.FirstError(r.desired.Conversions, func(conversion Conversion) error {
-		err := r.redirect(ctx, conversion, before[conversion.CRD])
+		err := r.redirect(ctx, conversion, before[conversion.CRD], r.redirectPatch)
 		return whileDoing("redirecting the conversion of "+conversion.CRD, err)
 	})
 }
 
-func (r *Registration) redirect(ctx context.Context, conversion Conversion, before *webhook.CRD) error {
+// patcher returns the operations that redirect a CRD.
+type patcher func(Conversion, *undo.CRD) ([]rawclient.Op, error)
+
+func (r *Registration) redirect(ctx context.Context, conversion Conversion, before *webhook.CRD, with patcher) error {
 	write, cancel := withWriteGrace(ctx)
 	defer cancel()
-	patch := func(crd *undo.CRD) ([]rawclient.Op, error) { return r.redirectPatch(conversion, crd) }
+	patch := func(crd *undo.CRD) ([]rawclient.Op, error) { return with(conversion, crd) }
 	if err := rawclient.Edit(write, r.client.API, names.CRDPath(conversion.CRD), patch); err != nil {
 		return err
 	}
@@ -72,7 +75,11 @@ func (r *Registration) redirectPatch(conversion Conversion, crd *undo.CRD) ([]ra
 	if holder != "" {
 		return nil, &StoppedError{Reason: heldBy(conversion.CRD, holder)}
 	}
+	return r.redirectOps(conversion, crd, undo.Redirect{}), nil
+}
 
+// redirectOps is the patch for a CRD without a redirect in force. Replaced is one that an apply has replaced, or zero.
+func (r *Registration) redirectOps(conversion Conversion, crd *undo.CRD, replaced undo.Redirect) []rawclient.Op {
 	original := crd.Spec.Conversion
 	ops, newlyServed := crd.Serve(conversion.Serve, true)
 	record := undo.Redirect{
@@ -103,9 +110,10 @@ func (r *Registration) redirectPatch(conversion Conversion, crd *undo.CRD) ([]ra
 	}
 	ops = append(ops, record.PrepareForApply(crd)...)
 	record.NoteManagers(crd)
+	record.Inherit(replaced)
 	annotation := string(rawclient.Encode(record))
 	// This comes first, since it may make the map that the other annotations go in.
-	return slices.Insert(ops, 0, rawclient.Annotate(crd.Metadata.Annotations, names.RedirectAnnotation, annotation)), nil
+	return slices.Insert(ops, 0, rawclient.Annotate(crd.Metadata.Annotations, names.RedirectAnnotation, annotation))
 }
 
 // conversionClientConfig leads to the run. It still trusts the original's CA, since

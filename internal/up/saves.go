@@ -2,11 +2,11 @@ package up
 
 import (
 	"context"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/up/banner"
@@ -16,8 +16,6 @@ import (
 const (
 	// writePause is the quiet that ends a save of several files, as by a generator.
 	writePause = 100 * time.Millisecond
-	// writeLimit is how long an input that is empty or does not parse is taken for half written.
-	writeLimit = 3 * time.Second
 	// maxWritingTime is when an input that keeps being written is read as it is.
 	maxWritingTime = 15 * time.Second
 )
@@ -28,8 +26,8 @@ func (r *run) applySave(ctx context.Context, s *session.Session) error {
 	for {
 		mayWait := time.Now().Before(giveUp)
 		quiet := writePause
-		if hasJustBeenEmptied(r.input.Files()) {
-			quiet = writeLimit
+		if slices.ContainsFunc(r.input.Files(), reload.IsBeingRewritten) {
+			quiet = reload.RewriteLimit
 		}
 		if mayWait && r.isSavedWithin(ctx, quiet) {
 			continue
@@ -40,7 +38,7 @@ func (r *run) applySave(ctx context.Context, s *session.Session) error {
 		if err == nil {
 			return r.register(ctx, s, request, desired, start)
 		}
-		if mayWait && r.isSavedWithin(ctx, writeLimit) {
+		if mayWait && r.isSavedWithin(ctx, reload.RewriteLimit) {
 			continue
 		}
 		if ctx.Err() == nil {
@@ -65,14 +63,6 @@ func (r *run) isSavedWithin(ctx context.Context, limit time.Duration) bool {
 			}
 		}
 	}
-}
-
-// hasJustBeenEmptied reports whether a tool has opened one of the files to write it anew, as "> FILE" does.
-func hasJustBeenEmptied(files []string) bool {
-	return slices.ContainsFunc(files, func(file string) bool {
-		info, err := os.Stat(file)
-		return err == nil && info.Mode().IsRegular() && info.Size() == 0 && time.Since(info.ModTime()) < writeLimit
-	})
 }
 
 func (r *run) register(

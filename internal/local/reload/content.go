@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"io/fs"
 	"os"
+	"time"
 )
 
 const (
@@ -12,11 +13,17 @@ const (
 	maxHashed = 2 << 20
 	// A file is binary if its first sniffLength bytes have a NUL.
 	sniffLength = 512
+	// RewriteLimit is how long a file that is empty or does not parse is taken for half written.
+	RewriteLimit = 3 * time.Second
 )
 
 // hasChanged reports whether a file differs from when this was last asked about it.
 func (w *Watcher) hasChanged(path string) bool {
 	before, wasKnown := w.content[path]
+	if wasKnown && IsBeingRewritten(path) {
+		w.emptied = union(w.emptied, []string{path})
+		return false
+	}
 	now, counts := w.fingerprint(path)
 	if !counts {
 		delete(w.content, path)
@@ -24,6 +31,22 @@ func (w *Watcher) hasChanged(path string) bool {
 	}
 	w.content[path] = now
 	return !wasKnown || before != now
+}
+
+// IsBeingRewritten reports whether a file has just been emptied, as by a tool that will now write it anew.
+func IsBeingRewritten(path string) bool {
+	info, err := os.Stat(path)
+	isEmpty := err == nil && info.Mode().IsRegular() && info.Size() == 0
+	return isEmpty && time.Since(info.ModTime()).Abs() < RewriteLimit
+}
+
+// takeEmptied returns the files whose change was put off because they were being rewritten.
+func (w *Watcher) takeEmptied() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	emptied := w.emptied
+	w.emptied = nil
+	return emptied
 }
 
 // fingerprint does not count what is missing, what is taken for build output

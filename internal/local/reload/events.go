@@ -40,7 +40,8 @@ func (w *Watcher) run(ctx context.Context, changes chan<- []string, problems cha
 	defer func() { _ = w.events.Close() }()
 	current := &save{touched: map[string]bool{}, over: time.NewTimer(maxSave)}
 	current.over.Stop()
-	var batch []string
+	var batch, emptied []string
+	var lookAgain <-chan time.Time
 	examine := func() {
 		err := w.examine(current.touched, func(path string) { batch = append(batch, path) })
 		clear(current.touched)
@@ -48,6 +49,10 @@ func (w *Watcher) run(ctx context.Context, changes chan<- []string, problems cha
 			problems <- err
 		}
 		batch = union(batch)
+		if more := w.takeEmptied(); more != nil {
+			emptied = union(emptied, more)
+			lookAgain = time.After(RewriteLimit)
+		}
 	}
 	for {
 		var deliver chan<- []string // nil, which blocks, while there is no batch
@@ -63,6 +68,9 @@ func (w *Watcher) run(ctx context.Context, changes chan<- []string, problems cha
 			}
 		case <-w.events.Errors: // events were lost, so everything is looked at again
 			current.touch(w.addedPaths()...)
+		case <-lookAgain:
+			current.touch(emptied...)
+			emptied = nil
 		case <-current.over.C:
 			examine()
 		case answer := <-w.settle: // events may still be on their way

@@ -60,6 +60,7 @@ func TestWhatCountsAsASave(t *testing.T) {
 		{"echo c >src/a.go; touch src/a.go; chmod 600 src/a.go", ""},
 		{"echo 1 >gen/x.go; echo 1 >src/x.cache; echo 1 >notes.txt; echo 1 >run.log", ""},
 		{"printf 'ELF\\0' >app; mkdir .git; echo 1 >.git/HEAD", ""},
+		{"(sleep 0.2; echo c) >src/a.go", ""},
 		{"echo 1 >README.md", "README.md"},
 		{"echo 1 >gen/named/b.go", "gen/named/b.go"},
 		{"mkdir -p new/deep; echo 1 >new/deep/n.go", "new/deep/n.go"},
@@ -72,6 +73,7 @@ func TestWhatCountsAsASave(t *testing.T) {
 		{"mkdir gen/deploy; sleep 0.1; echo 2 >gen/deploy/hooks.yaml", "gen/deploy/hooks.yaml"},
 		{"dd of=disk.img bs=1 count=0 seek=30G; mkfifo old/.gitignore old/pipe.yaml", ""},
 		{"echo 3 >old/deep/n.go", "old/deep/n.go"},
+		{": >old/deep/n.go; sleep 3.5", "old/deep/n.go"},
 		{"rm -r old", "old/deep/n.go"},
 	} {
 		// The marker comes last, so whatever else counts has come by then.

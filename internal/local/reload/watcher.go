@@ -38,6 +38,7 @@ type Watcher struct {
 	skipped []string          // paths that are left out, with what is under them
 	rootOf  map[string]string // for each directory that is watched whole
 	content map[string]uint64 // each file's fingerprint
+	emptied []string          // the files that are being rewritten, and will be looked at again
 }
 
 // NewWatcher watches nothing until Add. Ignore holds patterns as in a

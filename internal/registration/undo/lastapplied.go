@@ -43,17 +43,22 @@ func (r *Redirect) PrepareForApply(crd *CRD) []rawclient.Op {
 	return []rawclient.Op{rawclient.Set(rawclient.AnnotationPath(lastAppliedAnnotation), text)}
 }
 
-// restoreLastApplied leaves alone an annotation that an apply has rewritten.
-func (r Redirect) restoreLastApplied(crd *CRD) []rawclient.Op {
+// lastAppliedWithout returns the annotation without the run's text, unless an apply has rewritten it.
+func (r Redirect) lastAppliedWithout(crd *CRD) (text string, hasChanged bool) {
 	before, after, found := strings.Cut(crd.Metadata.Annotations[lastAppliedAnnotation], r.LastApplied)
+	return before + after, found && r.LastApplied != ""
+}
+
+func (r Redirect) restoreLastApplied(crd *CRD) []rawclient.Op {
+	text, hasChanged := r.lastAppliedWithout(crd)
 	path := rawclient.AnnotationPath(lastAppliedAnnotation)
 	switch {
-	case r.LastApplied == "" || !found:
+	case !hasChanged:
 		return nil
-	case before+after == "":
+	case text == "":
 		return []rawclient.Op{rawclient.Remove(path)}
 	}
-	return []rawclient.Op{rawclient.Set(path, before+after)}
+	return []rawclient.Op{rawclient.Set(path, text)}
 }
 
 // member writes a value below a path of keys, without the outer braces.

@@ -120,16 +120,22 @@ func handOver(entries []ManagedFields, newManagers func(field) []ManagedFields) 
 	}
 	for _, f := range ours {
 		for _, manager := range newManagers(f) {
-			at := slices.IndexFunc(result, manager.sameManager)
-			if at < 0 { // the API server dropped its entry along with its last field
-				manager.Fields = nil
-				at = len(result)
-				result = append(result, manager)
-			}
-			result[at].Fields = treeOf(append(result[at].Fields.members(""), f))
+			result = withField(result, manager, f)
 		}
 	}
 	return result
+}
+
+// withField gives a field to a manager's entry.
+func withField(entries []ManagedFields, manager ManagedFields, f field) []ManagedFields {
+	at := slices.IndexFunc(entries, manager.sameManager)
+	if at < 0 { // the API server dropped its entry along with its last field
+		manager.Fields = nil
+		at = len(entries)
+		entries = append(entries, manager)
+	}
+	entries[at].Fields = treeOf(append(entries[at].Fields.members(""), f))
+	return entries
 }
 
 // noManagers makes handOver leave a field unmanaged.

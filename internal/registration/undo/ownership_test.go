@@ -43,7 +43,7 @@ func TestFieldsAreHandedOn(t *testing.T) {
 		"it did not set the conversion webhook": {
 			original: installed,
 			managers: []ManagedFields{entry("helm", "Apply", versionsField), entry("operator", "Update", serviceName)},
-			want:     map[string][]field{},
+			want:     map[string][]field{"kubectl": {urlField}},
 		},
 		"there was no conversion webhook": {
 			original: Conversion{Strategy: "None"},

@@ -20,6 +20,7 @@ func newMarkedProject(t *testing.T) *h.User {
 	t.Parallel()
 	u := h.NewUser(t)
 	u.Example("go")
+	u.Write("go.mod", "module marked\n\ngo 1.22\n")
 	u.Shell("rm whdev.yaml")
 	u.Write("types.go", "package main\n\n// +kubebuilder:webhook:resources=secrets\n")
 	u.Write("hooks.template", h.Configuration("Mutating", "m", h.Hook("mutate", h.Rules("", "RESOURCE", "CREATE"))))

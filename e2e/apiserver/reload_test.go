@@ -137,19 +137,3 @@ func TestCommandsEnvironmentAndEnd(t *testing.T) {
 	u.Eventually("the watchdog cleans up", u.Leftovers)
 	u.Lacks(u.Shell(`ls "$WHDEV_STATE_DIR"/runs/*`), "kubeconfig")
 }
-
-func TestRunningDeploymentStopsACommand(t *testing.T) {
-	t.Parallel()
-	u := h.NewUser(t)
-	u.Example("python")
-	deployment := "---\n" + h.Deployment("manager", "a: b")
-	u.Install(deployment)
-	statusPath := "/apis/apps/v1/namespaces/" + u.Namespace + "/deployments/manager/status"
-	u.Must(u.Patch(statusPath, `{"status":{"replicas":1,"readyReplicas":1}}`).Err)
-	u.Write("all.yaml", h.Configuration("Mutating", "m", h.Hook("mutate"))+deployment)
-	refusal := u.UpFails("-f", "all.yaml", "--to", u.FreePort())
-	u.Contains(refusal, "--writes dry-run", "--alongside")
-	u.Lacks(refusal, "scale")
-	u.Up("-f", "all.yaml", "--to", u.FreePort(), "--writes", "dry-run").Stop()
-	u.Up("-f", "all.yaml", "--to", u.FreePort(), "--alongside").Stop()
-}

@@ -35,24 +35,22 @@ func (all reverts) isOneOff(crd string) bool {
 	return len(all[crd]) < maxReverts
 }
 
-// keepRedirects makes each redirect again that is gone. As with Reconcile, a cluster that cannot be asked is no error.
-func (r *Registration) keepRedirects(ctx context.Context) error {
-	for _, conversion := range r.desired.Conversions {
-		crd, err := GetCRD(ctx, r.client, conversion.CRD)
-		switch {
-		case apierrors.IsNotFound(err):
-			return stopf("the CRD %s was deleted; install it again, and start whdev again", conversion.CRD)
-		case err != nil:
-		case r.isRedirected(conversion, crd):
-			// The installed webhook's Service may have come or gone.
-			if err := r.setSplit(ctx, conversion, crd); IsFinal(err) {
-				return err
-			}
-		default:
-			if err := r.redirectAgain(ctx, conversion, crd); err != nil {
-				return err
-			}
-		}
+// keepRedirect makes a redirect again if it is gone. As with Reconcile, a cluster that cannot be asked is no error.
+func (r *Registration) keepRedirect(ctx context.Context, conversion Conversion) error {
+	check, cancel := context.WithTimeout(ctx, reconcileTimeout)
+	defer cancel()
+	crd, err := GetCRD(check, r.client, conversion.CRD)
+	switch {
+	case apierrors.IsNotFound(err):
+		return stopf("the CRD %s was deleted; install it again, and start whdev again", conversion.CRD)
+	case err != nil:
+		return nil //nolint:nilerr // the next Reconcile asks again
+	case !r.isRedirected(conversion, crd):
+		return r.redirectAgain(ctx, conversion, crd)
+	}
+	// The installed webhook's Service may have come or gone.
+	if err := r.setSplit(check, conversion, crd); IsFinal(err) {
+		return err
 	}
 	return nil
 }
@@ -73,6 +71,8 @@ func targetOf(crd *webhook.CRD) undo.ClientConfig {
 
 // redirectAgain follows another writer's edit. After an error that is not final, a rebuild plans anew.
 func (r *Registration) redirectAgain(ctx context.Context, conversion Conversion, edited *webhook.CRD) error {
+	ctx, cancel := context.WithTimeout(ctx, crdTimeout)
+	defer cancel()
 	start := time.Now()
 	if mayBeUndone(edited) {
 		if err := r.checkNoCleanUp(ctx); err != nil {

@@ -51,6 +51,18 @@ func (r *Registration) Edits(ctx context.Context) <-chan struct{} {
 // Reconcile follows other writers' edits. It returns an error when the registration
 // is no longer whole, and nil when it is or the cluster cannot be asked.
 func (r *Registration) Reconcile(ctx context.Context) error {
+	if err := r.keepConfigurations(ctx); err != nil {
+		return err
+	}
+	for _, conversion := range r.desired.Conversions {
+		if err := r.keepRedirect(ctx, conversion); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Registration) keepConfigurations(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	if err := r.checkNothingDeleted(ctx); err != nil {
@@ -69,7 +81,7 @@ func (r *Registration) Reconcile(ctx context.Context) error {
 			return problem
 		}
 	}
-	return r.keepRedirects(ctx)
+	return nil
 }
 
 // checkNoCleanUp follows the loss of an edit. It fails if that was the start of the run's own

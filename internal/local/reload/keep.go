@@ -72,7 +72,7 @@ func (s *Supervisor) awaitEvent(ctx context.Context, restart *restartTimer) (sav
 	case <-ctx.Done():
 	case problem := <-s.sources.watcher.Problems:
 		s.Report.Warn("%v", problem)
-	case files := <-s.saves():
+	case files := <-s.saves:
 		return s.sources.note(ctx, files), nil
 	case why := <-s.restarts:
 		return s.restart(ctx, why)
@@ -190,7 +190,7 @@ func (s *Supervisor) buildUnlessSaved(ctx context.Context) (newer []string, err 
 	go func() { built <- s.build(ctx) }()
 	for newer == nil {
 		select {
-		case files := <-s.saves():
+		case files := <-s.saves:
 			newer = s.sources.note(ctx, files)
 		case err = <-built:
 			return nil, err

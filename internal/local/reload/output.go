@@ -2,6 +2,7 @@ package reload
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -72,15 +73,17 @@ func (r *recentOutput) release(show func(string)) {
 	}
 }
 
-// mutedAmongLast returns the muted ones of the last few lines since start.
-func (r *recentOutput) mutedAmongLast(count int, start time.Time) (lines []string) {
+// mutedEnd returns the muted lines with which the output since start ends, but no more than limit.
+func (r *recentOutput) mutedEnd(limit int, start time.Time) (lines []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, line := range r.lines[max(0, len(r.lines)-count):] {
-		if line.muted && !line.at.Before(start) {
-			lines = append(lines, line.text)
+	for _, line := range slices.Backward(r.lines) {
+		if !line.muted || line.at.Before(start) || len(lines) == limit {
+			break
 		}
+		lines = append(lines, line.text)
 	}
+	slices.Reverse(lines)
 	return lines
 }
 

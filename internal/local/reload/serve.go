@@ -28,17 +28,22 @@ func Serve(ctx context.Context, options Options, env []string) (s *Supervisor, s
 		s.Stop()
 		return nil, nil, err
 	}
-	return s, s.KeepInBackground(ctx, &Watcher{}), nil
+	s.Follow(&Watcher{})
+	return s, s.KeepInBackground(ctx), nil
 }
+
+// Follow takes the watched files as they are now for those that the generator last saw. It comes
+// before KeepInBackground, and best before Build, during which the user may go on editing.
+func (s *Supervisor) Follow(watcher *Watcher) { s.sources = newSources(s.Options, watcher) }
 
 // KeepInBackground reloads on each save and restarts after each crash, until
 // stop, which also stops the process.
-func (s *Supervisor) KeepInBackground(ctx context.Context, watcher *Watcher) (stop func()) {
+func (s *Supervisor) KeepInBackground(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		s.sources = newSources(s.Options, watcher)
+		s.saves = s.sources.watcher.Changes
 		s.keep(ctx)
 	}()
 	return func() {

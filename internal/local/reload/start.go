@@ -16,8 +16,8 @@ import (
 	"github.com/whdev/whdev/internal/diagnose/findings"
 )
 
-// maxWithheld is how many of a dead process's last lines are shown after all, if they were not.
-const maxWithheld = 60
+// maxLastWords is how many of a dead process's last lines are shown although they are muted.
+const maxLastWords = 60
 
 // errSameFailure is a start that has failed as the one before it did, of which the user knows.
 var errSameFailure = errors.New("it has failed in the same way")
@@ -68,7 +68,7 @@ func (s *Supervisor) awaitListening(ctx context.Context) (saved []string, err er
 			return nil, context.Cause(ctx)
 		case <-s.tree.Exited():
 			return nil, s.explainEarlyExit()
-		case files := <-s.saves():
+		case files := <-s.saves:
 			saved = s.sources.note(ctx, files)
 			if saved != nil {
 				s.startInterrupted = true
@@ -94,14 +94,6 @@ func (s *Supervisor) awaitListening(ctx context.Context) (saved []string, err er
 	}
 	s.Proxy.Gate.Release()
 	return nil, nil
-}
-
-// saves blocks until KeepInBackground.
-func (s *Supervisor) saves() <-chan []string {
-	if s.sources == nil {
-		return nil
-	}
-	return s.sources.watcher.Changes
 }
 
 // listenPollAfter is the pause between two looks at the port. It adds about a hundredth to a start.
@@ -155,7 +147,7 @@ func (s *Supervisor) reap() (how string, lines []string) {
 
 func (s *Supervisor) reportExit(how string, lines []string) {
 	s.output.release(s.show)
-	for _, line := range s.output.mutedAmongLast(maxWithheld, s.started) {
+	for _, line := range s.output.mutedEnd(maxLastWords, s.started) {
 		s.show(line)
 	}
 	s.reportMissingCertificate(lines)

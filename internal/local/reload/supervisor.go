@@ -72,7 +72,7 @@ type Options struct {
 	Log *zap.Logger
 }
 
-// Supervisor runs one webhook. Build, Start and KeepInBackground are called in
+// Supervisor runs one webhook. Follow, Build, Start and KeepInBackground are called in
 // that order, and the other methods at any time.
 type Supervisor struct {
 	launcher
@@ -86,6 +86,8 @@ type Supervisor struct {
 
 	// The other fields belong to one goroutine at a time.
 	sources *sources
+	// saves is nil, which blocks, until KeepInBackground.
+	saves <-chan []string
 	// goFlags is the go command's GOFLAGS, for a command that is "go run".
 	goFlags string
 	env     []string

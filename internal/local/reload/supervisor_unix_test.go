@@ -138,7 +138,8 @@ func (p *project) start() {
 	p.supervisor = New(p.options)
 	p.must(p.supervisor.Build(p.Context()))
 	p.must(p.supervisor.Start(p.Context(), p.env()))
-	p.Cleanup(p.supervisor.KeepInBackground(p.Context(), &Watcher{Changes: p.saves}))
+	p.supervisor.Follow(&Watcher{Changes: p.saves})
+	p.Cleanup(p.supervisor.KeepInBackground(p.Context()))
 }
 
 func (p *project) save(source string) {

@@ -79,7 +79,7 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 	c.onClose.Push(cancel)
 	c.saves = saves
 	c.saves.Skip(slices.DeleteFunc(slices.Clone(options.Manifests), reload.IsDirectory)...)
-	c.saves.Skip(string(options.Dir), options.Webhook.certDir())
+	c.saves.Skip(string(options.Dir), options.Webhook.Dir())
 
 	binaries := filepath.Join(options.Dir.Run(options.RunID), "bin")
 	c.onClose.Push(func() { _ = os.RemoveAll(binaries) }) // pruning takes what is left
@@ -126,6 +126,7 @@ func (c *Command) firstBuild(ctx context.Context) error {
 	if err := c.saves.Add(watched...); err != nil {
 		return err
 	}
+	c.supervisor.Follow(c.saves)
 	if err := c.supervisor.Build(ctx); err != nil {
 		return CommandError{err}
 	}
@@ -170,7 +171,7 @@ func (c *Command) Start(ctx context.Context) error {
 
 	start := time.Now()
 	webhook := c.options.Webhook
-	env := reload.Environment(webhook.certDir(), webhook.Proxy.Target)
+	env := reload.Environment(webhook.Dir(), webhook.Proxy.Target)
 	if err := c.supervisor.Start(ctx, env); err != nil {
 		c.supervisor.Stop()
 		return CommandError{err}
@@ -179,7 +180,7 @@ func (c *Command) Start(ctx context.Context) error {
 	listens := fmt.Sprintf("%s listens on %s", strings.Join(c.options.Command, " "), webhook.Proxy.Target.Address())
 	webhook.Console.Step("webhook", listens, time.Since(start))
 	// The process outlasts ctx, so that it answers calls during a rebuild and the clean-up.
-	c.onStop.Push(c.supervisor.KeepInBackground(context.WithoutCancel(ctx), c.saves))
+	c.onStop.Push(c.supervisor.KeepInBackground(context.WithoutCancel(ctx)))
 	return nil
 }
 

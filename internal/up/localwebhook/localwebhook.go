@@ -31,8 +31,8 @@ type Webhook struct {
 	Console *console.Console
 }
 
-// certDir is absolute, since the webhook may change its working directory.
-func (w Webhook) certDir() string {
+// Dir has the certificate. It is absolute, since the webhook may change its working directory.
+func (w Webhook) Dir() string {
 	dir := cmp.Or(w.CertDir, certs.DefaultDir())
 	if filepath.IsAbs(dir) {
 		return dir
@@ -48,7 +48,7 @@ func (w Webhook) Prepare(runID string) (release func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	receipt, err := w.CA.Ensure(w.certDir(), start)
+	receipt, err := w.CA.Ensure(w.Dir(), start)
 	if err != nil {
 		release()
 		return nil, err
@@ -59,7 +59,7 @@ func (w Webhook) Prepare(runID string) (release func(), err error) {
 
 // RenewCertificate replaces the webhook's certificate before it expires.
 func (w Webhook) RenewCertificate() {
-	receipt, err := w.CA.Ensure(w.certDir(), time.Now())
+	receipt, err := w.CA.Ensure(w.Dir(), time.Now())
 	switch {
 	case err != nil:
 		w.Console.WarnOnce("renewing the local certificate: %v", err)

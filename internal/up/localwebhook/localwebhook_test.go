@@ -29,7 +29,7 @@ func TestWhichPathsReloadTheCommand(t *testing.T) {
 func TestTheCertificatesDirectoryIsAbsolute(t *testing.T) {
 	dir := t.TempDir()
 	t.Chdir(dir)
-	if got := (Webhook{CertDir: "tls"}).certDir(); got != filepath.Join(dir, "tls") {
+	if got := (Webhook{CertDir: "tls"}).Dir(); got != filepath.Join(dir, "tls") {
 		t.Errorf("got %s", got)
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/whdev/whdev/internal/base/timeouts"
 )
 
 const (
@@ -17,6 +19,11 @@ const (
 	// is a plain HTTP server that waits for the end of a line.
 	helloWait    = time.Second
 	connectLimit = 5 * time.Second
+
+	// A server that makes its own certificate may listen before it has one. A new
+	// one is given certificateWait for that, and is asked again every certificatePoll.
+	certificateWait = 5 * time.Second
+	certificatePoll = 200 * time.Millisecond
 )
 
 // The two schemes, as switchScheme takes them.
@@ -29,6 +36,8 @@ var errSilent = errors.New("the server does not answer a TLS hello")
 
 // server is what is known of the one that listens now.
 type server struct {
+	// since is when it was first seen.
+	since    time.Time
 	listener func() listener
 	tls      atomic.Bool
 	// verified means that it has answered over HTTP/1.1, in the scheme that tls says.
@@ -44,7 +53,7 @@ func (t *Target) current() *server {
 		return t.server
 	}
 
-	next := &server{listener: sync.OnceValue(t.findListener)}
+	next := &server{since: time.Now(), listener: sync.OnceValue(t.findListener)}
 	switch {
 	case t.Scheme != "":
 		next.tls.Store(t.Scheme == "https")
@@ -120,6 +129,10 @@ func (t *Target) dial(ctx context.Context) (net.Conn, error) {
 	if err == nil {
 		return secure, nil
 	}
+	mayGetCertificate := lacksCertificate(err) && time.Since(s.since) < certificateWait
+	if mayGetCertificate && timeouts.Sleep(ctx, certificatePoll) == nil {
+		return t.dial(ctx)
+	}
 	return t.dialAgain(ctx, err, errors.Is(context.Cause(hello), errSilent))
 }
 
@@ -191,6 +204,18 @@ func isHangUp(err error) bool {
 
 // isTLSAlert reports whether the server has refused a connection in TLS's own words.
 func isTLSAlert(err error) bool { return networkOperation(err) == "remote error" }
+
+// lacksCertificate reports whether a server has sent one of the two alerts of one that has none to show.
+func lacksCertificate(err error) bool {
+	const internalError, unrecognizedName = tls.AlertError(80), tls.AlertError(112)
+	failed, ok := errors.AsType[*net.OpError](err)
+	if !ok || !isTLSAlert(err) {
+		return false
+	}
+	// Package tls does not export the type of an alert that it has received, and words both types alike.
+	alert := failed.Err.Error()
+	return alert == internalError.Error() || alert == unrecognizedName.Error()
+}
 
 // networkOperation names what failed, or is empty if the error is not the network's.
 func networkOperation(err error) string {

@@ -227,3 +227,20 @@ func TestObservedCallsAreClassified(t *testing.T) {
 		}
 	}
 }
+
+func TestARoutineCallIsListedOnlyIfItFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.stages.Routine = func(wire.Request) bool { return true }
+		r.stages.Intervene = func(*Exchange, time.Time, func()) { t.Error("it was open to a fault") }
+		request := wire.Request{Path: "/secret/1", Query: "timeout=10s"}
+		if response := r.Handle(request, 0); response.Status != http.StatusOK || len(r.finished) > 0 {
+			t.Errorf("got %d, with %d listed", response.Status, len(r.finished))
+		}
+		r.away.Store(true)
+		r.Handle(request, 0)
+		if ex := <-r.finished; ex.ID != 1 || kindOf(ex) != NotListening {
+			t.Errorf("got call %d with %+v", ex.ID, ex.Failure)
+		}
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"log"
 	"net"
@@ -327,5 +328,29 @@ func TestOtherProgramsAreTriedInPlainUnlessTheyHaveACertificate(t *testing.T) {
 	}
 	if !listener(0).expectsTLS("8443") || listener(0).expectsTLS("8080") {
 		t.Error("an unknown program is not judged by its port")
+	}
+}
+
+func TestACallWaitsForANewServerToGetItsCertificate(t *testing.T) {
+	t.Parallel()
+	var hellos atomic.Int64
+	server := goServer(t, sayOK, func(s *httptest.Server) {
+		s.TLS = &tls.Config{MinVersion: tls.VersionTLS12}
+		s.TLS.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			if hellos.Add(1) < 3 {
+				return nil, errors.New("no certificate yet")
+			}
+			return nil, nil
+		}
+		s.StartTLS()
+	})
+	if ex := post(t, targetFor(t, server.URL, "")); ex.Failure != nil {
+		t.Errorf("a new server: got %+v", ex.Failure)
+	}
+
+	hellos.Store(-100)
+	longRunning := targetFor(t, server.URL, "https")
+	if ex := post(t, longRunning); kindOf(ex) != BadHandshake {
+		t.Errorf("a server that has run for long: got %+v", ex.Failure)
 	}
 }

@@ -23,7 +23,7 @@ type Up struct {
 	*User
 	Process *os.Process
 	// Ready is set by User.Up.
-	Ready struct{ Run, UI, Kubeconfig string }
+	Ready struct{ Run, UI, Kubeconfig, EnvFile string }
 
 	command *exec.Cmd
 	exited  chan struct{}

@@ -76,3 +76,18 @@ func TestTheWaysOfWritingATimeout(t *testing.T) {
 		}
 	}
 }
+
+func TestTheWaysOfWritingAWorkload(t *testing.T) {
+	for _, test := range []struct{ file, commandLine, want string }{
+		{"", "--workload", "auto"},
+		{"", "--workload deploy/a --timeout 5 -- app", "deploy/a"},
+		{"", "--workload=sts/b/a", "sts/b/a"},
+		{"workload: true", "", "auto"},
+		{"workload: deploy/a", "--workload=false", ""},
+		{"{workload: true, command: app}", "--tap shop", ""},
+	} {
+		if got := readUpWith(t, test.file, test.commandLine).Launch.Workload; got != test.want {
+			t.Errorf("%q with %q: got %q", test.file, test.commandLine, got)
+		}
+	}
+}

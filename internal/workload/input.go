@@ -45,11 +45,14 @@ func (m Manifests) serving(backends []Backend) (found []Workload) {
 	return Distinct(found)
 }
 
-// withNamespaceOf assumes that objects without a namespace go where their webhook's Service is,
-// as they do when a chart is installed.
+// withNamespaceOf knows that if a webhook's Service has no namespace in the input, as in a chart,
+// then it and the other such objects go to the namespace that the webhook names.
 func (m Manifests) withNamespaceOf(backends []Backend) Manifests {
-	if len(backends) > 0 {
-		m.Namespace = backends[0].Namespace
+	for _, object := range m.Objects {
+		isItsService := func(backend Backend) bool { return object.Kind == "Service" && object.Name == backend.Service }
+		if at := slices.IndexFunc(backends, isItsService); at >= 0 && object.Namespace == "" {
+			m.Namespace = backends[at].Namespace
+		}
 	}
 	return m
 }

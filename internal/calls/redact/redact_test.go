@@ -175,3 +175,12 @@ func TestOutputWaitsForTheAnswer(t *testing.T) {
 		expect("later")
 	})
 }
+
+func TestAKeptValueOutlastsThoseThatAreSeen(t *testing.T) {
+	r := New()
+	r.Keep("from-the-pods-env")
+	r.indexes = []*index{newIndex(), newIndex()} // as after two turns
+	if got := r.Text("dsn=from-the-pods-env;"); got != "dsn="+Withheld+";" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -16,7 +16,7 @@ func TestWhatGoesOn(t *testing.T) {
 		lease = "/apis/coordination.k8s.io/v1/namespaces/a/leases/b"
 		// Any other want is the query that goes on.
 		refused = "refused"
-		dryRun  = "dryRun=All"
+		dryRun  = "dryRun=All&dryRun=All&dryRun=All"
 	)
 	isAggregated := func(resource schema.GroupVersionResource) bool {
 		return resource.Group == "aggregated.example.com"
@@ -57,9 +57,9 @@ func TestABodyCannotUndoTheDryRunOfADelete(t *testing.T) {
 	for _, test := range []struct{ body, want string }{
 		{
 			`{"kind":"DeleteOptions","apiVersion":"v1","gracePeriodSeconds":0,"dryRun":[]}`,
-			`{"gracePeriodSeconds":0,"dryRun":["All"]}`,
+			`{"gracePeriodSeconds":0,"dryRun":["All","All","All"]}`,
 		},
-		{"null", `{"dryRun":["All"]}`},
+		{"null", `{"dryRun":["All","All","All"]}`},
 		{"\xff", ""},
 	} {
 		body := strings.NewReader(test.body)
@@ -67,6 +67,19 @@ func TestABodyCannotUndoTheDryRunOfADelete(t *testing.T) {
 		err := makeHarmless(r, nil)
 		if got, _ := io.ReadAll(r.Body); string(got) != test.want || (err != nil) != (test.want == "") {
 			t.Errorf("%s: got %s, %v", test.body, got, err)
+		}
+	}
+}
+
+func TestOnlyAGatewaysDryRunsAreKnownInAReview(t *testing.T) {
+	for review, want := range map[string]bool{
+		`{"request":{"options":{"dryRun":["All","All","All"]}}}`:            true,
+		`{"request":{"options":{"dryRun":["All"]}}}`:                        false,
+		`{"request":{"object":{"options":{"dryRun":["All","All","All"]}}}}`: false,
+		`"All","All"`: false,
+	} {
+		if got := CausedReview([]byte(review)); got != want {
+			t.Errorf("%s: got %v", review, got)
 		}
 	}
 }

@@ -83,7 +83,7 @@ func TestRequestsGoOnAsTheUser(t *testing.T) {
 		}
 	}
 
-	const dryRun = "POST ?dryRun=All Bearer users-own"
+	const dryRun = "POST ?dryRun=All&dryRun=All&dryRun=All Bearer users-own"
 	expect("GET", "/api/v1/pods", "", "GET ? Bearer users-own")
 	expect("GET", "/api/v1/pods", "Bearer users-own", "not the gateway's token")
 	expect("POST", "/apis/local.example.com/v1/things", "", dryRun)

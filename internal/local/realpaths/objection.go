@@ -9,7 +9,7 @@ import (
 )
 
 // holdsCode matches the places from which a system loads programs, libraries and start-up scripts.
-var holdsCode = regexp.MustCompile(`^(/usr(/local)?)?/(s?bin|lib\w*|go|include)(/|$)` +
+var holdsCode = regexp.MustCompile(`^(/usr(/local)?)?/(s?bin|lib(32|64|x32|exec)?|go|include)(/|$)` +
 	`|^/(proc|sys|dev|nix)(/|$)|^/etc/(ld\.so|ld-musl|profile|bash|python|gitconfig|ssh)`).MatchString
 
 // ErrOccupied is the objection to a path that is in use.

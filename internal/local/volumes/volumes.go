@@ -95,7 +95,15 @@ func outermost(mounts []container.Mount) map[string]files {
 }
 
 func write(target string, before, after files) error {
-	if only, isFile := after["."]; isFile {
+	_, wasFile := before["."]
+	only, isFile := after["."]
+	if before != nil && wasFile != isFile { // a subPath's key has come or gone
+		if err := os.RemoveAll(target); err != nil {
+			return err
+		}
+		before = nil
+	}
+	if isFile {
 		return writeFile(target, only) // in place, since a bind mount holds on to the file
 	}
 	if err := os.MkdirAll(target, 0o700); err != nil {

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/registration"
@@ -14,6 +16,7 @@ import (
 	"github.com/whdev/whdev/internal/registration/scope"
 	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/internal/webhook/manifests"
+	"github.com/whdev/whdev/internal/webhook/match"
 )
 
 // configuration is a mutating one, with a webhook NAME.a.test for each of the named resources.
@@ -107,8 +110,17 @@ func TestWhatIsCopiedAndWhatIsIntercepted(t *testing.T) {
 		{Options{Intercept: list("shop"), Only: list("mine pods.a.test")}, mine,
 			"copy mine: configmaps nodes; intercept shop: pods"},
 		{Options{Intercept: list("shop")}, newerShop, "copy shop-new: configmaps; intercept shop: pods services"},
+		{Options{Intercept: list("services.a.test")}, "", "intercept shop: services"},
+		{Options{Intercept: list("services.a.test pods.a.test")}, "", "intercept shop: pods services"},
+		{Options{Intercept: list("services.a.test shop")}, "", "intercept shop: pods services"},
+		{Options{Tap: list("pods.a.test secrets.a.test")}, "", "tap shop: pods; tap policy: secrets"},
 
 		// These are errors.
+		{
+			Options{Intercept: list("pods.a.test"), Tap: list("services.a.test")},
+			"",
+			"mutatingwebhookconfiguration/shop: a configuration takes either",
+		},
 		{
 			Options{Intercept: list("shpo")},
 			"",
@@ -199,5 +211,26 @@ func TestRunsOverlapInBothScopeAndRules(t *testing.T) {
 	overlapping := Planner{Generation: "abcdef-2"}.Overlapping(desired, found)
 	if err != nil || len(overlapping) != 1 || overlapping[0].ID() != "shares" {
 		t.Errorf("got %+v, %v", overlapping, err)
+	}
+}
+
+func TestLaterMutationsOfTheSameRequestsFollowATakenOne(t *testing.T) {
+	original := webhook.NewConfiguration(webhook.MutatingKind, "shop")
+	for _, entry := range []string{"a:pods", "b:pods", "c:nodes", "d:pods,secrets", "e:secrets", "f:services"} {
+		name, resources, _ := strings.Cut(entry, ":")
+		rule := match.Rule{Operations: []admissionv1.OperationType{admissionv1.Create}}
+		rule.APIGroups = []string{""}
+		rule.Resources = strings.Split(resources, ",")
+		original.Webhooks = append(original.Webhooks, webhook.Webhook{Name: name, Rules: []match.Rule{rule}})
+	}
+	for only, want := range map[string]string{"b": "d e", "a d": "b e", "c": "", "e": "", "": ""} {
+		got := following(registration.Intercept{Original: original, Only: strings.Fields(only)})
+		if strings.Join(got, " ") != want {
+			t.Errorf("with %q taken, %q follow", only, got)
+		}
+	}
+	original.Kind = webhook.ValidatingKind
+	if got := following(registration.Intercept{Original: original, Only: []string{"a"}}); got != nil {
+		t.Errorf("validating webhooks have no order, and %q follow", got)
 	}
 }

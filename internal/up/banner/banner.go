@@ -2,6 +2,7 @@
 package banner
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -60,7 +61,14 @@ func objectsOf(c registration.Conversion) string {
 func resourcesOf(w webhook.Webhook) string {
 	var resources []string
 	for _, rule := range w.Rules {
-		resources = append(resources, rule.Resources...)
+		isEverything := slices.Contains(rule.Resources, "*") || slices.Contains(rule.Resources, "*/*")
+		if !isEverything || slices.Contains(rule.APIGroups, "*") {
+			resources = append(resources, rule.Resources...)
+			continue
+		}
+		for _, group := range rule.APIGroups {
+			resources = append(resources, "all of "+cmp.Or(group, "the core group"))
+		}
 	}
 	if len(resources) == 0 {
 		return "nothing: it has no rules"

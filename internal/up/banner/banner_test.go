@@ -78,3 +78,11 @@ func TestTheSuggestedCommandIsADryRunWithinTheScope(t *testing.T) {
 	}
 	check(copying("widgets"), nil, "mine", "kubectl apply -k config/samples")
 }
+
+func TestAWebhookForAllOfAGroupNamesTheGroup(t *testing.T) {
+	desired := copying("*/*")
+	desired.Copies[0].Webhooks[0].Rules[0].APIGroups = []string{"a.test", ""}
+	if got := WebhookRows(desired)[0][1]; got != "*/* at /, for all of a.test and all of the core group" {
+		t.Errorf("got %q", got)
+	}
+}

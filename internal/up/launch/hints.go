@@ -51,21 +51,26 @@ func mentionOf(word string) func(string) bool {
 
 // Ended is told of a process that has ended by itself.
 func (l *Launch) Ended(_ string, lines []string) {
-	lines = slices.DeleteFunc(slices.Clone(lines[max(0, len(lines)-lastLines):]), func(line string) bool {
-		return !mentionsWant.MatchString(line)
-	})
-	if len(lines) == 0 {
-		return
+	lines = l.options.Redactor.Lines(lines[max(0, len(lines)-lastLines):])
+	if finding, isExplained := explainDeath(lines, l.next.Load().hints); isExplained {
+		l.options.Console.FindingOnce(finding)
 	}
-	for _, h := range l.next.Load().hints() {
+}
+
+// explainDeath asks for the hints only if some line could bear one out.
+func explainDeath(lines []string, hints func() []hint) (_ findings.Finding, isExplained bool) {
+	lines = slices.DeleteFunc(lines, func(line string) bool { return !mentionsWant.MatchString(line) })
+	if len(lines) == 0 {
+		return findings.Finding{}, false
+	}
+	for _, h := range hints() {
 		if at := slices.IndexFunc(lines, h.isIn); at >= 0 {
-			l.options.Console.FindingOnce(
-				findings.New(findings.Error, findings.NeedsWorkload, "the process ended on %s", h.what).
-					Because("%s", words.Cut(l.options.Redactor.Text(strings.TrimSpace(lines[at])), maxQuoted)).
-					Try("%s", h.fix))
-			return
+			return findings.New(findings.Error, findings.NeedsWorkload, "the process ended on %s", h.what).
+				Because("%s", words.Cut(strings.TrimSpace(lines[at]), maxQuoted)).
+				Try("%s", h.fix), true
 		}
 	}
+	return findings.Finding{}, false
 }
 
 // hints returns what to look for after a death. Without --workload, it looks for the pod only then.

@@ -43,12 +43,6 @@ type Mount struct {
 	Scratch bool
 }
 
-// IsFile reports whether Path is a file, and not a directory.
-func (m Mount) IsFile() bool {
-	_, isFile := m.Files["."]
-	return isFile
-}
-
 // volume is one that the container mounts. Whatever its type, its files are given as projections.
 type volume struct {
 	corev1.VolumeMount

@@ -114,14 +114,18 @@ func TestAWorkloadThatStartsDuringARunEndsTheCommandsWrites(t *testing.T) {
 			u.Install(o.settings + o.account)
 			u.Write("all.yaml", o.all())
 			up := upInside(u, "-f", "all.yaml", "--to", u.FreePort(), flag)
-			u.Must(createAs(u, commandsClient(u), "stored"))
+			client := commandsClient(u)
+			u.Must(createAs(u, client, "stored"))
 			u.Must(u.Get(u.In("configmaps/stored")).Err)
 
 			u.Install(o.deployment)
 			markManagerReady(u)
 			up.Await("is running, so the command gets --writes dry-run")
-			u.AwaitInside("grep -c 'server: https://127.0.0.1\\|name: whdev-gateway' $KUBECONFIG", "4")
-			u.Must(createAs(u, commandsClient(u), "futile"))
+			if flag == "--workload=false" { // the process had the user's own credentials
+				up.Await("kubeconfig changed; restarting the webhook")
+				client = commandsClient(u)
+			}
+			u.Must(createAs(u, client, "futile"))
 			u.Must(u.Gone(u.In("configmaps/futile")))
 		})
 	}

@@ -181,7 +181,7 @@ func TestARefusedRequestNamesTheMissingRule(t *testing.T) {
 	u := h.NewUser(t)
 	installOperator(u)
 	denying := u.Trusted("127.0.0.1", h.Handler(func(e h.Exchange) { e.Deny("not today") }))
-	u.Install(h.Configuration("Validating", "no", h.Hook("no", denying.ClientConfig("/"), h.InNamespaces(u),
+	u.Install(h.Configuration("Validating", "denying", h.Hook("denying", denying.ClientConfig("/"), h.InNamespaces(u),
 		`matchConditions: [{name: a, expression: "object.metadata.name == 'denied'"}]`)))
 	up := upInside(u, "-f", "hooks.yaml", "--workload")
 	client := commandsClient(u)

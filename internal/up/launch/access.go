@@ -72,9 +72,6 @@ func (l *Launch) updateAccess() error {
 	if a.gateway != nil {
 		kubeconfig = a.gateway.Kubeconfig
 	}
-	if a.isDryRun {
-		a.gateway.StopWrites()
-	}
 	if kubeconfig == nil || bytes.Equal(kubeconfig, a.kubeconfig) {
 		return nil
 	}
@@ -88,6 +85,9 @@ func (l *Launch) startGateway() (err error) {
 		Cluster: l.options.Cluster,
 		Writes:  gateway.Allow,
 		Account: l.access.account,
+	}
+	if l.access.isDryRun {
+		options.Writes = gateway.DryRun
 	}
 	if l.pod != nil {
 		options.Namespace = l.pod.spec.Workload.Namespace

@@ -49,6 +49,9 @@ func (l *Launch) yieldTo(workloads []workload.Workload) {
 		return
 	}
 	l.access.isDryRun = true
+	if l.access.gateway != nil {
+		l.access.gateway.StopWrites()
+	}
 	l.options.Console.Say("%s is running, %s", workloads[at].Describe(), dryRunEffect)
 }
 

@@ -25,7 +25,7 @@ func (a *app) newUp() *cobra.Command {
 		Long: `Register temporary webhooks, carry their calls to a webhook on this machine, and explain each call.
 With COMMAND, also run that webhook and reload it on each save. ` + settings.File + ` may hold any of these flags.`,
 		Example: `  whdev up -- go run ./cmd
-  helm template ./chart | whdev up -f - -n dev
+  whdev up -f ./chart --values dev.yaml -n dev
   whdev up --sandbox --mutate pods=/mutate --to 8080 -- python app.py
   whdev up --intercept my-mutating-webhook-configuration
   whdev up --intercept deploy/my-operator --workload -- go run ./cmd`,

@@ -153,14 +153,12 @@ func copyGiven(from, to *pflag.FlagSet) error {
 }
 
 // overruledBy names the keys of whdev.yaml that are alternatives to a choice on the command line.
-func overruledBy(given *pflag.FlagSet) (overruled []string) {
+func overruledBy(given *pflag.FlagSet) []string {
+	overruled := overruledInputs(given)
 	alternatives := map[string][]string{
 		"sandbox":        {"context", "kubeconfig"},
 		"namespace":      {"all-namespaces"},
 		"all-namespaces": {"namespace"},
-		"filename":       {"mutate", "validate"},
-		"mutate":         {"filename", "validate"},
-		"validate":       {"filename", "mutate"},
 	}
 	given.Visit(func(flag *pflag.Flag) { overruled = append(overruled, alternatives[flag.Name]...) })
 	if slices.ContainsFunc(clusterChoices(), given.Changed) {

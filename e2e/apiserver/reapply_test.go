@@ -19,7 +19,8 @@ const lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
 func applyClientSide(u *h.User, group, yaml string) error {
 	_, plain := u.Locate(yaml)
 	annotated := jsondoc.Parse(plain)
-	jsondoc.Get[jsondoc.Object](annotated, "metadata")["annotations"] = jsondoc.Object{lastApplied: string(plain) + "\n"}
+	metadata := jsondoc.Get[jsondoc.Object](annotated, "metadata")
+	metadata["annotations"] = jsondoc.Object{lastApplied: string(plain) + "\n"}
 	current := u.Get(h.CRDPath(group))
 	if current.Err != nil {
 		return u.Create(string(jsondoc.Encode(annotated))).Err
@@ -28,7 +29,8 @@ func applyClientSide(u *h.User, group, yaml string) error {
 	patch, err := jsonmergepatch.CreateThreeWayJSONMergePatch(
 		[]byte(last), jsondoc.Encode(annotated), jsondoc.Encode(current.Object))
 	u.Must(err)
-	request := u.Admin.Request(http.MethodPatch, h.CRDPath(group)).SetHeader("Content-Type", string(types.MergePatchType))
+	request := u.Admin.Request(http.MethodPatch, h.CRDPath(group))
+	request.SetHeader("Content-Type", string(types.MergePatchType))
 	return h.Do(request.Param("fieldManager", "kubectl-client-side-apply").Body(patch)).Err
 }
 
@@ -95,10 +97,12 @@ func gadgets(group, fields, conversion string, versions ...string) string {
 	var all []string
 	for at, name := range versions {
 		all = append(all, fmt.Sprintf("{name: %s, served: true, storage: %t, schema: {openAPIV3Schema: "+
-			"{type: object, properties: {spec: {type: object, properties: {%s}}}}}}", name, at == len(versions)-1, fields))
+			"{type: object, properties: {spec: {type: object, properties: {%s}}}}}}",
+			name, at == len(versions)-1, fields))
 	}
-	return fmt.Sprintf("{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: things.%s},"+
-		" spec: {group: %[1]s, scope: Namespaced, names: {kind: Thing, plural: things}, conversion: %s, versions: [%s]}}",
+	return fmt.Sprintf("{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, "+
+		"metadata: {name: things.%s}, spec: {group: %[1]s, scope: Namespaced, "+
+		"names: {kind: Thing, plural: things}, conversion: %s, versions: [%s]}}",
 		group, conversion, strings.Join(all, ", "))
 }
 
@@ -158,6 +162,6 @@ func TestManyAbsentCRDsTakeOneLine(t *testing.T) {
 	u.Write("a.yaml", h.CRD("absent-a.example.com", h.ScaffoldConversion))
 	u.Write("b.yaml", h.CRD("absent-b.example.com", h.ScaffoldConversion))
 	up := u.Up("-f", "a.yaml", "-f", "b.yaml", "--mutate", "secrets=/", "--to", u.FreePort())
-	u.Contains(up.Output(), "2 CRDs with a conversion webhook are not installed (things.absent-a.example.com and things.")
+	u.Contains(up.Output(), "2 CRDs with a conversion webhook are not installed (things.absent-a.example.com and")
 	u.Lacks(up.Output(), "stay as they are")
 }

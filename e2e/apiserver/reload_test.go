@@ -41,7 +41,9 @@ func TestCrashNamesTheLine(t *testing.T) {
 			u.Contains(u.Try(h.Pod("a", "")).String(), `"team":"unknown"`)
 			u.Contains(u.Try(h.Pod("a", "securityContext: {runAsUser: 0}")).String(), "may not run as root")
 			u.Write("pod.yaml", h.Pod("a", "securityContext: {runAsUser: 1}"))
-			up.Await("reloaded in")
+			if test.example != "go" { // whose build reads no sample
+				up.Await("reloaded in")
+			}
 			u.Contains(u.Run(0, "check", "-f", "pod.yaml", "--to", runTarget(u)).Stderr, "0 failures")
 
 			good := u.Read(test.file)

@@ -10,7 +10,8 @@ import (
 )
 
 func TestHowAnInstalledCRDDiffers(t *testing.T) {
-	const installed = `{status: {storedVersions: [v1]}, spec: {versions: [{name: v1, storage: true, schema: {openAPIV3Schema:
+	const installed = `{status: {storedVersions: [v1]},
+  spec: {versions: [{name: v1, storage: true, schema: {openAPIV3Schema:
   {description: old, properties: {spec: {default: {a: 1, b: 2}, items: {properties: {size: {minimum: 1}}}}}}}}]}}`
 	parse := func(text string) (crd *webhook.CRD) {
 		if err := yaml.Unmarshal([]byte(text), &crd); err != nil {

@@ -28,13 +28,16 @@ Require stack:
 Caused by: java.io.IOException: no key
 	at java.base/java.io.FileInputStream.open0(Native Method)
 	... 1 more`,
-		"undefined: x, at cmd/main.go:9":         "# app/cmd\n./cmd/main.go:9:2: undefined: x\nmake: *** [run] Error 1",
-		`panic: no "key", at /app/main.go:5`:     "panic: no \"key\"\n\ngoroutine 1 [running]:\nmain.main()\n\t/app/main.go:5 +0x1",
-		"no config, at main.go:31":               "F0102 15:04:05.000001      17 main.go:31] no config",
-		"start: no kind, at /app/cmd/main.go:80": `{"msg":"start","error":"no kind","stacktrace":"main.main\n\t/app/cmd/main.go:80"}`,
+		"undefined: x, at cmd/main.go:9": "# app/cmd\n./cmd/main.go:9:2: undefined: x\nmake: *** [run] Error 1",
+		`panic: no "key", at /app/main.go:5`: "" +
+			"panic: no \"key\"\n\ngoroutine 1 [running]:\nmain.main()\n\t/app/main.go:5 +0x1",
+		"no config, at main.go:31": "F0102 15:04:05.000001      17 main.go:31] no config",
+		"start: no kind, at /app/cmd/main.go:80": "" +
+			`{"msg":"start","error":"no kind","stacktrace":"main.main\n\t/app/cmd/main.go:80"}`,
 		"setup failed, at /app/cmd/main.go:80": "2027-01-02T05:00:00Z\tERROR\tsetup\tfailed\nmain.main\n" +
 			"\t/app/cmd/main.go:80\nruntime.main\n\t/go/src/runtime/proc.go:285\nexit status 1",
-		"": "E0102 15:04:05.000001      17 main.go:31] long ago\nI0102 15:04:06.000001      17 main.go:40] all is well",
+		"": "E0102 15:04:05.000001      17 main.go:31] long ago\n" +
+			"I0102 15:04:06.000001      17 main.go:40] all is well",
 	} {
 		if got, _ := ParseExit(strings.Split("starting\n"+output, "\n")); got.String() != want {
 			t.Errorf("got %q, want %q", got, want)

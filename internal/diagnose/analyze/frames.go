@@ -7,8 +7,9 @@ import (
 
 var (
 	// stackHeading is a line of a trace that says nothing of the error.
-	stackHeading = regexp.MustCompile(`^(goroutine \d+ .*:|` + regexp.QuoteMeta(pythonHeading) + `|\s+\.\.\. \d+ more)$`)
-	thrownFrame  = regexp.MustCompile(`^\s+at \S`)
+	stackHeading = regexp.MustCompile(
+		`^(goroutine \d+ .*:|` + regexp.QuoteMeta(pythonHeading) + `|\s+\.\.\. \d+ more)$`)
+	thrownFrame = regexp.MustCompile(`^\s+at \S`)
 )
 
 // OpensStack reports whether a line of output shows that a stack trace is being printed.

@@ -58,7 +58,8 @@ func (p goPackage) embeds(file string) bool {
 	// A pattern that matches a directory takes what is below it.
 	for ; err == nil && filepath.IsLocal(name) && name != "."; name = filepath.Dir(name) {
 		matches := func(pattern string) bool {
-			isMatch, _ := path.Match(strings.TrimPrefix(pattern, "all:"), filepath.ToSlash(name)) // go reports a bad one
+			// The build reports a bad pattern.
+			isMatch, _ := path.Match(strings.TrimPrefix(pattern, "all:"), filepath.ToSlash(name))
 			return isMatch
 		}
 		if slices.ContainsFunc(p.EmbedPatterns, matches) {

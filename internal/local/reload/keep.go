@@ -141,7 +141,7 @@ func (s *Supervisor) onFailedStart(failure error, restart *restartTimer) {
 	if !errors.Is(failure, errSameFailure) {
 		restart.refusal = failure.Error()
 		s.setState(restart.refusal)
-		s.Report.Warn("the webhook %v; trying again at the next save, or in %s and then quietly", failure, restart.pause)
+		s.Report.Warn("the webhook %v; trying again at the next save, or quietly in %s", failure, restart.pause)
 	}
 	s.Proxy.Gate.Refuse(restart.refusal)
 }
@@ -241,7 +241,8 @@ func (s *Supervisor) reportReload(total, generate, build time.Duration) {
 		steps = append(steps, "build "+words.Duration(build))
 	}
 	if steps != nil {
-		s.Report.Say("reloaded in %s (%s, start %s)", words.Duration(total), strings.Join(steps, ", "), words.Duration(start))
+		steps = append(steps, "start "+words.Duration(start))
+		s.Report.Say("reloaded in %s (%s)", words.Duration(total), strings.Join(steps, ", "))
 		return
 	}
 	s.Report.Say("reloaded in %s", words.Duration(total))

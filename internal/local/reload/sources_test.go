@@ -136,7 +136,9 @@ func TestManifestsAreStaleUntilTheyAreWritten(t *testing.T) {
 	for i, step := range []struct {
 		field              string
 		generates, isStale bool
-	}{{"Age", false, true}, {"Size", false, false}, {"Age", true, false}, {"Age", false, false}, {"Size", false, true}} {
+	}{
+		{"Age", false, true}, {"Size", false, false}, {"Age", true, false}, {"Age", false, false}, {"Size", false, true},
+	} {
 		s.readAgain(writeLater("api/types.go", strings.Replace(typesFile, "Size", step.field, 1)))
 		if step.generates {
 			writeLater("config/crd/bases/widgets.yaml", "")

@@ -265,7 +265,7 @@ func TestAFailedStartRefusesCallsUntilASave(t *testing.T) {
 	p.start()
 	p.save("no certificate")
 	p.await(string(findings.LocalNoCert))
-	p.await("trying again at the next save, or in 1s")
+	p.await("trying again at the next save, or quietly in 1s")
 	if ex := p.call(""); ex.Failure == nil || ex.Failure.Kind != proxy.Down {
 		t.Errorf("got %+v", ex.Failure)
 	}

@@ -87,7 +87,8 @@ func TestColumnsGrowAndStayAligned(t *testing.T) {
 		p.Line(&held.Summary)
 	}), "\n")
 	expectParts(t, lines[0], "  10  15:04:05  conversion  b              CREATE   Pod", "  v1 -> v2       converted")
-	expectParts(t, lines[1], "  11  15:04:05  mutating    a.example.com  CREATE   Pod dev/web", "  sa:dev:ci      allowed  ")
+	expectParts(t, lines[1],
+		"  11  15:04:05  mutating    a.example.com  CREATE   Pod dev/web", "  sa:dev:ci      allowed  ")
 	expectParts(t, lines[1], "  dry run  held 51")
 	isAligned := strings.Index(lines[0], "converted") == strings.Index(lines[1], "allowed")
 	if !isAligned || strings.Contains(lines[0], "held") {

@@ -14,7 +14,8 @@ import (
 
 func TestATraceIsFoldedOnlyForItsFinding(t *testing.T) {
 	trace := []string{
-		"Traceback (most recent call last):", `  File "/app/app.py", line 9, in mutate`, `    pod["labels"]`, "KeyError: 'labels'",
+		"Traceback (most recent call last):", `  File "/app/app.py", line 9, in mutate`, `    pod["labels"]`,
+		"KeyError: 'labels'",
 	}
 	for name, test := range map[string]struct {
 		after             time.Duration

@@ -85,6 +85,16 @@ linters:
           - github.com/whdev/whdev/internal/base
           - github.com/whdev/whdev/internal/kube
           - github.com/whdev/whdev/internal/webhook
+        workload:
+          files: ["**/internal/workload/**", "!$test"]
+          list-mode: lax
+          deny:
+          - {pkg: github.com/whdev/whdev/internal, desc: see the layers in docs/architecture.md}
+          allow:
+          - github.com/whdev/whdev/internal/base
+          - github.com/whdev/whdev/internal/kube
+          - github.com/whdev/whdev/internal/webhook
+          - github.com/whdev/whdev/internal/workload
         registration:
           files: ["**/internal/registration/**", "!$test"]
           list-mode: lax
@@ -94,6 +104,7 @@ linters:
           - github.com/whdev/whdev/internal/base
           - github.com/whdev/whdev/internal/kube
           - github.com/whdev/whdev/internal/webhook
+          - github.com/whdev/whdev/internal/workload
           - github.com/whdev/whdev/internal/registration
           - github.com/whdev/whdev/internal/local/process
           - github.com/whdev/whdev/internal/local/state
@@ -114,6 +125,7 @@ linters:
           - github.com/whdev/whdev/internal/base
           - github.com/whdev/whdev/internal/kube
           - github.com/whdev/whdev/internal/webhook
+          - github.com/whdev/whdev/internal/workload
           - github.com/whdev/whdev/internal/calls
           - github.com/whdev/whdev/internal/diagnose
           - github.com/whdev/whdev/internal/local/state
@@ -128,6 +140,7 @@ linters:
           - github.com/whdev/whdev/internal/base
           - github.com/whdev/whdev/internal/kube
           - github.com/whdev/whdev/internal/webhook
+          - github.com/whdev/whdev/internal/workload
           - github.com/whdev/whdev/internal/local
           - github.com/whdev/whdev/internal/calls/redact
           - github.com/whdev/whdev/internal/diagnose/analyze
@@ -141,6 +154,7 @@ linters:
           - github.com/whdev/whdev/internal/base
           - github.com/whdev/whdev/internal/kube
           - github.com/whdev/whdev/internal/webhook
+          - github.com/whdev/whdev/internal/workload
           - github.com/whdev/whdev/internal/calls
           - github.com/whdev/whdev/internal/diagnose
           - github.com/whdev/whdev/internal/local/state

@@ -75,6 +75,9 @@ func (a *app) runUp(cmd *cobra.Command, args []string) error {
 // takeOptionalValues refuses arguments, apart from values for --timeout and --workload. Those
 // flags need no value, so one that follows after a space arrives as an argument.
 func takeOptionalValues(flags *pflag.FlagSet, args []string) error {
+	if name, found := flagThatTookTheDashes(flags); found && len(args) > 0 {
+		return usagef("--%s needs a value, and has taken the -- for it", name)
+	}
 	var taken []string
 	for _, arg := range args {
 		name := optionalFlagFor(arg)
@@ -98,4 +101,15 @@ func optionalFlagFor(value string) string {
 		return "workload"
 	}
 	return ""
+}
+
+func flagThatTookTheDashes(flags *pflag.FlagSet) (name string, found bool) {
+	flags.Visit(func(flag *pflag.Flag) {
+		list, isList := flag.Value.(pflag.SliceValue)
+		isInList := isList && slices.Contains(list.GetSlice(), "--")
+		if isInList || flag.Value.String() == "--" {
+			name = flag.Name
+		}
+	})
+	return name, name != ""
 }

@@ -91,3 +91,16 @@ func TestTheWaysOfWritingAWorkload(t *testing.T) {
 		}
 	}
 }
+
+func TestAFlagWithoutItsValueIsNamed(t *testing.T) {
+	for _, flag := range []string{"--build", "--forward"} {
+		cmd := new(app).newUp()
+		if err := cmd.ParseFlags([]string{flag, "--", "app"}); err != nil {
+			t.Fatal(err)
+		}
+		got := fmt.Sprint(takeOptionalValues(cmd.Flags(), cmd.Flags().Args()))
+		if !strings.HasPrefix(got, flag+" needs a value") {
+			t.Errorf("got %s", got)
+		}
+	}
+}

@@ -33,7 +33,8 @@ func namespaces() (*syscall.SysProcAttr, error) {
 // become runs a program in place of this one, without those capabilities.
 func become(program string, argv []string) error {
 	runtime.LockOSThread() // capabilities are a thread's
-	if err := unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0); err != nil {
+	var none [2]unix.CapUserData
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
 		return fmt.Errorf("dropping capabilities: %w", err)
 	}
 	return fmt.Errorf("starting %s: %w", argv[0], unix.Exec(program, argv, os.Environ()))

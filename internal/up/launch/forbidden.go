@@ -26,14 +26,14 @@ func forbiddenFinding(of workload.Workload, missing kube.Permission, hasMarkers,
 	place, role := "cluster-wide", "a ClusterRole"
 	if missing.Namespace != "" {
 		place = "in the namespace " + missing.Namespace
-		role = "a ClusterRole, or a Role there,"
+		role = "a role"
 	}
-	takesEffect := "and apply that"
+	takesEffect := "apply that"
 	if inSandbox {
-		takesEffect = "in the input"
+		takesEffect = "save the input"
 	}
 
-	fix := fmt.Sprintf("add this rule to %s that it is bound to, %s:\n%s", role, takesEffect, "- "+missing.Rule())
+	fix := fmt.Sprintf("add this rule to %s that it is bound to, and %s:\n- %s", role, takesEffect, missing.Rule())
 	if hasMarkers {
 		fix += fmt.Sprintf("\nwith kubebuilder, add this marker and run make manifests:\n"+
 			"// +kubebuilder:rbac:groups=%s,resources=%s,verbs=%s",

@@ -71,6 +71,8 @@ func (l *Launch) fileLines() (lines []string) {
 		return nil
 	case !slices.ContainsFunc(mounts, func(mount container.Mount) bool { return l.paths.shows(mount.Path) }):
 		return append(lines, "they are under "+l.pod.tree.Root)
+	case len(l.paths.missed) > 0:
+		return append(lines, "some are at those paths for the command alone, and all are under "+l.pod.tree.Root)
 	}
 	return append(lines, "they are at those paths for the command alone, and under "+l.pod.tree.Root)
 }

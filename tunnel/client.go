@@ -37,11 +37,7 @@ const (
 var ErrRelayGone = errors.New("the relay pod is gone")
 
 // EndedError is the relay's own word that it has ended the run.
-type EndedError struct {
-	Reason string
-	// UpstreamUnreachable means that the relay could not connect to a webhook that it taps.
-	UpstreamUnreachable bool
-}
+type EndedError struct{ Reason string }
 
 func (e *EndedError) Error() string { return e.Reason }
 
@@ -253,8 +249,7 @@ func (c *Client) dispatch(link *wire.Link, message wire.Message) error {
 	case wire.TypeConfigured:
 		c.onConfigured(message)
 	case wire.TypeBye:
-		bye := wire.DecodeBye(message)
-		return &EndedError{Reason: bye.Reason, UpstreamUnreachable: bye.UpstreamUnreachable}
+		return &EndedError{Reason: string(message.Payload)}
 	default:
 		return fmt.Errorf("the relay sent a message of type %d, which is the laptop's to send", message.Type)
 	}

@@ -328,7 +328,7 @@ func TestHeldCallsAreExplained(t *testing.T) {
 }
 
 // This test has the real clock, since the relay dials the installed webhook over TCP.
-func TestATapPassesCallsOnUntilItsWebhookIsGone(t *testing.T) {
+func TestATapPassesCallsOnAndOutlastsItsWebhook(t *testing.T) {
 	t.Parallel()
 	installed := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -338,7 +338,8 @@ func TestATapPassesCallsOnUntilItsWebhookIsGone(t *testing.T) {
 	defer installed.Close()
 	caPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: installed.Certificate().Raw})
 	r := newRig(t)
-	r.config.Upstreams = map[string]wire.Upstream{"/secret/tap": {URL: installed.URL + "/mutate", CAPEM: caPEM}}
+	r.config.Upstreams = map[string]wire.Upstream{"/secret/tap": {URL: installed.URL + "/mutate"}}
+	r.config.PublicRoots = caPEM
 	r.connect()
 
 	const answer = "installed got review at /mutate?timeout=5s"
@@ -349,13 +350,28 @@ func TestATapPassesCallsOnUntilItsWebhookIsGone(t *testing.T) {
 		t.Errorf("the laptop saw %q, and handled %d calls", seen.Request.Body, r.handled.Load())
 	}
 
-	installed.Close()
-	if err := r.client.Configure(t.Context(), r.config); err == nil {
-		t.Error("the relay agreed to tap a webhook that it cannot reach")
+	passes := func(check wire.Check, ca []byte) bool {
+		config := r.config
+		config.Upstreams = map[string]wire.Upstream{"/secret/tap": {URL: installed.URL, CAPEM: ca}}
+		config.Checks = map[string]wire.Check{"/secret/tap": check}
+		return r.client.Configure(t.Context(), config) == nil
 	}
-	r.expect(r.post("/secret/tap", "review"), http.StatusBadGateway, "gave no answer")
-	var ended *EndedError
-	if err := <-r.result; !errors.As(err, &ended) || !ended.UpstreamUnreachable || !(<-r.observed).Unreachable {
-		t.Errorf("got %#v", err)
+	anotherCA := []byte("another CA")
+	if passes(wire.Handshake, anotherCA) || !passes(wire.Connect, anotherCA) || !passes(wire.Handshake, caPEM) {
+		t.Error("a caBundle must replace the public roots, and count for a handshake alone")
+	}
+
+	installed.Close()
+	if passes(wire.Connect, caPEM) {
+		t.Error("the relay says that it reaches a webhook that is gone")
+	}
+	for range 2 {
+		r.expect(r.post("/secret/tap", "review"), http.StatusBadGateway, "gave no answer")
+		if !(<-r.observed).Unreachable {
+			t.Error("the laptop is not told why")
+		}
+	}
+	if err := r.client.Configure(t.Context(), r.config); err != nil {
+		t.Errorf("during the outage: %v", err)
 	}
 }

@@ -57,7 +57,7 @@ func TestInterceptThroughTheRelay(t *testing.T) {
 
 func TestTap(t *testing.T) {
 	u := h.NewUser(t)
-	installed := installShop(u, u)
+	installShop(u, u)
 	before := u.Essence(h.Shop)
 	link := u.ThroughLink(0, 0)
 	up := u.Up("--tap", "shop")
@@ -81,11 +81,9 @@ func TestTap(t *testing.T) {
 		return h.Has(u.Run(h.AnyStatus, "doctor", "shop").Stdout, "webhook-pod-crashing", "asked to die")
 	})
 
-	u.Must(u.Delete(u.In("pods/webhook")).Err)
-	u.Eventually("the tap ends", func() error { u.Try(h.ConfigMap("a")); return h.Expect(up.Ended(), "it goes on") })
-	u.Contains(up.Output(), "the tap has ended")
-	u.Equal(u.Essence(h.Shop), before)
-	u.Contains(u.UpFails("--tap", "shop"), "cannot tap", "webhook."+installed.Namespace+".svc")
+	u.Eventually("the restarted pod answers", func() error { return u.Meets("installed") })
+	up.Call("after the restart", func(c *records.Call) bool { return c.ID > call.ID+3 && c.Verdict == analyze.Patched })
+	up.Stop()
 	u.Equal(u.Essence(h.Shop), before)
 }
 

@@ -43,8 +43,7 @@ func TestTheRelayPassesOthersConversionsOn(t *testing.T) {
 	link.Silence(false)
 
 	u.Must(u.Apply("chart", crd).Err)
-	up.AwaitReady()
-	u.Must(readAt(u, "laptop")())
+	u.Eventually("the conversions are redirected again", readAt(u, "laptop"))
 	up.Stop()
 	load.Stop(1)
 	u.Must(h.Expect(len(up.Calls()) > 0, "there was no call"))

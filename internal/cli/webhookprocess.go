@@ -147,7 +147,8 @@ func (w *webhookProcess) kubeconfig(cmd *cobra.Command, dir string, crds []webho
 	if err != nil {
 		return nil, err
 	}
-	server, err := gateway.Start(cmd.Context(), ca, func() *kube.Client { return client })
+	options := gateway.Options{CA: ca, Cluster: func() *kube.Client { return client }}
+	server, err := gateway.StartWith(cmd.Context(), options)
 	if err != nil {
 		return nil, err
 	}

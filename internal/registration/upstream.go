@@ -11,6 +11,7 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/webhook"
@@ -38,6 +39,8 @@ func upstreamOf(to admissionv1.WebhookClientConfig, service *corev1.Service) wir
 		upstream.Address = net.JoinHostPort(service.Spec.ExternalName, port)
 	case net.ParseIP(service.Spec.ClusterIP) != nil: // a headless Service has none
 		upstream.Address = net.JoinHostPort(service.Spec.ClusterIP, port)
+		const proxy = "/api/v1/namespaces/%s/services/https:%s:%s/proxy"
+		upstream.ProxyPath = fmt.Sprintf(proxy, service.Namespace, service.Name, port)
 	}
 	return upstream
 }
@@ -47,15 +50,20 @@ func (r *Registration) setUpstreams(ctx context.Context, tapped *webhook.Configu
 	next := map[string]wire.Upstream{}
 	maps.Copy(next, r.upstreams)
 	for _, entry := range tapped.Webhooks {
+		path := r.endpoint.pathOfWebhook(tapped, &entry)
 		var service *corev1.Service
 		if ref := entry.ClientConfig.Service; ref != nil {
 			var err error
 			service, err = serviceOf(ctx, r.client, ref)
+			_, isTapped := next[path]
+			if isTapped && apierrors.IsNotFound(err) { // an outage like any other, as during a new install
+				continue
+			}
 			if err != nil {
 				return fmt.Errorf("finding the Service of %s: %w; try `whdev doctor %s`", entry.Name, err, tapped.Name)
 			}
 		}
-		next[r.endpoint.pathOfWebhook(tapped, &entry)] = upstreamOf(entry.ClientConfig, service)
+		next[path] = upstreamOf(entry.ClientConfig, service)
 	}
 	if reflect.DeepEqual(next, r.upstreams) {
 		return nil

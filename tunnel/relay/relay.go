@@ -76,7 +76,7 @@ type Relay struct {
 
 // Ending says why a relay's work is over.
 type Ending struct {
-	wire.Bye
+	Reason string
 	// Orderly is true when the laptop said goodbye, having cleaned up itself.
 	Orderly bool
 }
@@ -121,7 +121,12 @@ func (r *Relay) Wait(ctx context.Context) Ending {
 	}
 }
 
-func (r *Relay) endBecause(reason string) { r.end(Ending{Bye: wire.Bye{Reason: reason}}) }
+// Message tells the laptop.
+func (e Ending) Message() wire.Message {
+	return wire.Message{Type: wire.TypeBye, Payload: []byte(e.Reason)}
+}
+
+func (r *Relay) endBecause(reason string) { r.end(Ending{Reason: reason}) }
 
 // Release fails the calls that are still held. Call it once, after the
 // clean-up, so that a caller who tries again succeeds.

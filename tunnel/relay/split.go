@@ -42,7 +42,7 @@ func newSplit(spec wire.Split, lost func(error)) (*split, error) {
 		return s, nil
 	}
 
-	err = installed.check()
+	err = installed.check(wire.Handshake)
 	if err == nil {
 		s.wasReached = true
 		return s, nil

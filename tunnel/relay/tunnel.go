@@ -110,7 +110,7 @@ func (r *Relay) receive(link *wire.Link) {
 		case wire.TypeConfigure:
 			go r.confirmConfig(link, message) // its checks take time, and pings must go on
 		case wire.TypeBye:
-			r.end(Ending{Bye: wire.Bye{Reason: "whdev ended the run"}, Orderly: true})
+			r.end(Ending{Reason: "whdev ended the run", Orderly: true})
 		default:
 			return
 		}
@@ -148,7 +148,8 @@ func (r *Relay) configure(payload []byte) error {
 	if err := r.options.Check(); err != nil {
 		return err
 	}
-	if err := r.upstreams.set(config.Upstreams); err != nil {
+	trustPublicRoots(config)
+	if err := r.upstreams.set(config.Upstreams, config.Checks); err != nil {
 		return err
 	}
 	return r.Server.Configure(config)

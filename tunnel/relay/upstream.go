@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -33,7 +34,7 @@ type upstreams struct {
 
 // upstream is an installed webhook.
 type upstream struct {
-	url    string
+	wire.Upstream
 	dial   func(context.Context) (net.Conn, error)
 	client *http.Client
 }
@@ -50,21 +51,46 @@ func (u *upstreams) find(path string) *upstream {
 	return nil
 }
 
-// set replaces the upstreams, if every one of them completes a handshake.
-func (u *upstreams) set(specs map[string]wire.Upstream) error {
+// trustPublicRoots gives them to each upstream that has no CA of its own.
+func trustPublicRoots(config wire.Config) {
+	for path, spec := range config.Upstreams {
+		if len(spec.CAPEM) == 0 {
+			spec.CAPEM = config.PublicRoots
+			config.Upstreams[path] = spec
+		}
+	}
+	for _, split := range config.Splits {
+		if split.Installed != nil && len(split.Installed.CAPEM) == 0 {
+			split.Installed.CAPEM = config.PublicRoots
+		}
+	}
+}
+
+// set replaces the upstreams, if they pass the checks.
+func (u *upstreams) set(specs map[string]wire.Upstream, checks map[string]wire.Check) error {
 	byPath := map[string]*upstream{}
 	for path, spec := range specs {
-		one, err := newUpstream(spec)
+		one, err := u.upstreamFor(path, spec)
 		if err != nil {
 			return err
 		}
-		if err := one.check(); err != nil {
-			return err
+		if check, isAsked := checks[path]; isAsked {
+			if err := one.check(check); err != nil {
+				return err
+			}
 		}
 		byPath[path] = one
 	}
 	u.byPath.Store(&byPath)
 	return nil
+}
+
+// upstreamFor keeps an unchanged upstream, with its connections.
+func (u *upstreams) upstreamFor(path string, spec wire.Upstream) (*upstream, error) {
+	if kept := u.find(path); kept != nil && reflect.DeepEqual(kept.Upstream, spec) {
+		return kept, nil
+	}
+	return newUpstream(spec)
 }
 
 func newUpstream(spec wire.Upstream) (*upstream, error) {
@@ -77,14 +103,18 @@ func newUpstream(spec wire.Upstream) (*upstream, error) {
 		MaxIdleConnsPerHost: upstreamIdleConns,
 		IdleConnTimeout:     time.Minute,
 	}
-	return &upstream{url: spec.URL, dial: dial, client: &http.Client{Transport: transport}}, nil
+	return &upstream{Upstream: spec, dial: dial, client: &http.Client{Transport: transport}}, nil
 }
 
-// check completes a handshake.
-func (u *upstream) check() error {
+func (u *upstream) check(check wire.Check) error {
 	conn, err := u.dial(context.Background())
 	if err == nil {
 		_ = conn.Close()
+		return nil
+	}
+	isConnected := errors.As(err, new(*tls.CertificateVerificationError))
+	if check == wire.Connect && isConnected {
+		return nil
 	}
 	return err
 }
@@ -115,7 +145,7 @@ func dialerFor(spec wire.Upstream) (func(context.Context) (net.Conn, error), err
 }
 
 func (u *upstream) post(ctx context.Context, request wire.Request) (wire.Response, error) {
-	address := u.url + "?" + request.Query
+	address := u.URL + "?" + request.Query
 	outgoing, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(request.Body))
 	if err != nil {
 		return wire.Response{}, err
@@ -138,14 +168,9 @@ func (r *Relay) passOn(ctx context.Context, to *upstream, request wire.Request) 
 	if err != nil {
 		seen.Error = err.Error()
 		seen.Unreachable = errors.As(err, new(unreachableError))
-		seen.Response = wire.Failure("the installed webhook at " + to.url + " gave no answer: " + seen.Error)
+		seen.Response = wire.Failure("the installed webhook at " + to.URL + " gave no answer: " + seen.Error)
 	}
-	go func() {
-		r.report(seen)
-		if seen.Unreachable {
-			r.end(Ending{Bye: wire.Bye{Reason: seen.Error, UpstreamUnreachable: true}})
-		}
-	}()
+	go r.report(seen)
 	return seen.Response
 }
 

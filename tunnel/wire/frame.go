@@ -62,7 +62,7 @@ const (
 	TypeAnswer                     // laptop: a Response
 	TypeAck                        // relay: the answer with this id may be forgotten
 	TypeObserved                   // relay: an Observation
-	TypeBye                        // either: the sender is ending the run; from the relay, a Bye
+	TypeBye                        // either: the sender is ending the run; from the relay, with the reason
 )
 
 // Message is one unit of the protocol.

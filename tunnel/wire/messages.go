@@ -16,30 +16,6 @@ type Welcome struct {
 	Pending []uint64
 }
 
-// Bye is the relay's last message: why it ends the run.
-type Bye struct {
-	Reason string
-	// UpstreamUnreachable means that the relay could not connect to one of Config.Upstreams.
-	UpstreamUnreachable bool
-}
-
-// byeUpstreamUnreachable is a bit in the id of a TypeBye message, which has no other use for an id.
-const byeUpstreamUnreachable = 1
-
-// Message returns the TypeBye message.
-func (b Bye) Message() Message {
-	message := Message{Type: TypeBye, Payload: []byte(b.Reason)}
-	if b.UpstreamUnreachable {
-		message.ID = byeUpstreamUnreachable
-	}
-	return message
-}
-
-// DecodeBye reads what Bye.Message wrote.
-func DecodeBye(message Message) Bye {
-	return Bye{Reason: string(message.Payload), UpstreamUnreachable: message.ID&byeUpstreamUnreachable != 0}
-}
-
 // Config is all that the relay needs in order to serve. It travels as JSON.
 type Config struct {
 	CertPEM, KeyPEM []byte
@@ -50,7 +26,20 @@ type Config struct {
 	Upstreams map[string]Upstream
 	// Splits are the paths of conversions that the laptop gets only a part of.
 	Splits map[string]Split
+	// Checks are what the relay must be able to do with the Upstreams of those paths, or refuse these settings.
+	Checks map[string]Check `json:",omitempty"`
+	// PublicRoots, as PEM, verify each Upstream that has no CAPEM. Empty means the system's roots.
+	PublicRoots []byte `json:",omitempty"`
 }
+
+// Check is how far a trial connection must get.
+type Check int
+
+// The checks.
+const (
+	Connect Check = iota
+	Handshake
+)
 
 // Split says who converts which objects. With neither ConversionClientConfig nor
 // Unavailable, others' objects get the conversion strategy None.
@@ -79,8 +68,10 @@ type Upstream struct {
 	URL string
 	// Address is dialled in place of the URL's host, if set.
 	Address string
-	// CAPEM verifies the server. Empty means the system's roots.
+	// CAPEM verifies the server. Empty means the public roots.
 	CAPEM []byte
+	// ProxyPath is where the API server's proxy has the same Service, if it is one. The laptop keeps it.
+	ProxyPath string `json:"-"`
 }
 
 // Request is one HTTP POST that came from the cluster.

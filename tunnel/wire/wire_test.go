@@ -63,14 +63,6 @@ func TestObservationSurvivesEncoding(t *testing.T) {
 	}
 }
 
-func TestByeKeepsItsCause(t *testing.T) {
-	for _, bye := range []Bye{{Reason: "deleted"}, {Reason: "no route", UpstreamUnreachable: true}} {
-		if got := DecodeBye(bye.Message()); got != bye {
-			t.Errorf("got %+v, want %+v", got, bye)
-		}
-	}
-}
-
 func TestTimeoutComesFromTheQuery(t *testing.T) {
 	for query, want := range map[string]time.Duration{
 		"timeout=10s":    10 * time.Second,

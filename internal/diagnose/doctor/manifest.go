@@ -38,26 +38,6 @@ func newManifestSnapshot(input *manifests.Input) *manifestSnapshot {
 	return m
 }
 
-// Servers returns the input's Deployments that serve the chosen webhooks, or
-// its only Deployment where no Service tells.
-func Servers(input *manifests.Input, only []string) (servers []Workload) {
-	selection, _ := input.Select(only) // its errors are reported where the input is read
-	m := newManifestSnapshot(input)
-	m.configurations = selection.Configurations
-	m.crds = selection.Converted
-
-	deployments := keep(m.workloads, func(workload Workload) bool { return workload.Kind == "Deployment" })
-	for _, w := range m.webhooks() {
-		if service := m.service(w.clientConfig.Service); service != nil {
-			servers = append(servers, selectedBy(service, deployments)...)
-		}
-	}
-	if len(servers) == 0 && len(deployments) == 1 {
-		return deployments
-	}
-	return slices.CompactFunc(servers, func(a, b Workload) bool { return a.Name == b.Name })
-}
-
 func (m *manifestSnapshot) checkCalls(ctx context.Context, _, chosen []*examinedWebhook) {
 	forEach(chosen, func(w *examinedWebhook) { m.followChain(ctx, w) })
 }

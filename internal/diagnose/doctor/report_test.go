@@ -3,7 +3,6 @@ package doctor
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -107,27 +106,6 @@ func TestBeforeUp(t *testing.T) {
 		input := read(t, test.input)
 		if got := summary(BeforeUp(t.Context(), input, input.Configurations, test.discovery, nil)); got != test.want {
 			t.Errorf("%s: got %q", test.name, got)
-		}
-	}
-}
-
-func TestServers(t *testing.T) {
-	worker := strings.ReplaceAll(deployment, "shop", "worker")
-	unselected := edited("selector: {app: shop}", "selector: {app: other}")
-	for _, test := range []struct {
-		input string
-		want  []string
-	}{
-		{healthy + worker, []string{"shop"}},
-		{unselected, []string{"shop"}},
-		{unselected + worker, nil},
-	} {
-		var got []string
-		for _, server := range Servers(read(t, test.input), nil) {
-			got = append(got, server.Name)
-		}
-		if !slices.Equal(got, test.want) {
-			t.Errorf("got %v, want %v", got, test.want)
 		}
 	}
 }

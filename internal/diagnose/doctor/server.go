@@ -10,11 +10,11 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/webhook/match"
+	"github.com/whdev/whdev/internal/workload"
 )
 
 // Workload makes pods.
@@ -93,16 +93,7 @@ func (s *server) hasSelector() bool { return len(s.service.Spec.Selector) > 0 }
 
 // targetPort is the container's port, or 0 if a name leads to none.
 func (s *server) targetPort(pod *corev1.PodSpec) int32 {
-	target := s.port.TargetPort
-	if target.Type == intstr.Int {
-		return cmp.Or(target.IntVal, s.port.Port)
-	}
-	for _, port := range declaredPorts(pod) {
-		if port.Name == target.StrVal {
-			return port.ContainerPort
-		}
-	}
-	return 0
+	return workload.ContainerPort(pod, workload.TargetPort(s.port))
 }
 
 func declaredPorts(pod *corev1.PodSpec) (ports []corev1.ContainerPort) {

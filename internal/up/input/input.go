@@ -8,9 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/whdev/whdev/internal/diagnose/doctor"
 	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/up/console"
@@ -123,16 +120,4 @@ func (in *Input) Project() *manifests.Input {
 		return loaded
 	}
 	return cmp.Or(in.Request.Input, &manifests.Input{})
-}
-
-// Deployments are those of the project that serve its webhooks.
-func (in *Input) Deployments() (found []types.NamespacedName) {
-	only := in.Request.Only
-	if in.Request.Empty() {
-		only = nil
-	}
-	for _, workload := range doctor.Servers(in.Project(), only) {
-		found = append(found, types.NamespacedName{Namespace: workload.Namespace, Name: workload.Name})
-	}
-	return found
 }

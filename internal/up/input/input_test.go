@@ -5,11 +5,8 @@ import (
 	"errors"
 	"io"
 	"os"
-	"slices"
 	"testing"
 	"time"
-
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/webhook/manifests"
@@ -52,8 +49,8 @@ func TestABrokenSaveKeepsTheLastGoodRequestAndIsWatched(t *testing.T) {
 	if _, err := in.ReadAgain(reading("next.txt")); err == nil {
 		t.Fatal("a broken file is read")
 	}
-	if got := in.Deployments(); !slices.Equal(got, []types.NamespacedName{{Namespace: "shop", Name: "manager"}}) {
-		t.Errorf("the last good request has the Deployments %v", got)
+	if got := in.Project().Objects; len(got) != 1 || got[0].Name != "manager" {
+		t.Errorf("the last good request has the objects %v", got)
 	}
 	save(t, "next.txt", project)
 	select {
@@ -77,5 +74,26 @@ func TestAWaitForStdinCanBeInterrupted(t *testing.T) {
 	err := New(stdin, "whdev.yaml", nil).ReadFirst(ctx, reading(manifests.Stdin))
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnInterceptAloneHasTheWorkingDirectorysProject(t *testing.T) {
+	t.Chdir(t.TempDir())
+	save(t, "go.mod", "")
+	in := New(nil, "whdev.yaml", nil)
+	if err := in.ReadFirst(t.Context(), planner.Options{Intercept: []string{"shop"}}); err != nil {
+		t.Fatal(err)
+	}
+	if got := in.Project().Objects; len(got) != 0 {
+		t.Errorf("without a project: %v", got)
+	}
+
+	if err := os.MkdirAll("config/default", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	save(t, "config/default/all.yaml", project)
+	save(t, "config/default/kustomization.yaml", "resources: [all.yaml]")
+	if got := in.Project().Objects; len(got) != 1 {
+		t.Errorf("with one: %v", got)
 	}
 }

@@ -2,7 +2,6 @@ package route
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -44,9 +43,12 @@ type RelayOptions struct {
 
 // Relay is a pod in the cluster, with a tunnel to this machine.
 type Relay struct {
-	options   RelayOptions
-	pod       *tunnel.Relay
-	client    *tunnel.Client
+	options RelayOptions
+	pod     *tunnel.Relay
+	client  *tunnel.Client
+	taps    taps
+	// examine looks into a tapped call that did not get to its webhook.
+	examine   func(path string)
 	hangUp    func()
 	connected atomic.Bool
 }
@@ -71,6 +73,9 @@ func NewRelay(options RelayOptions) *Relay {
 		Restored: r.restored,
 	})
 	r.client.Log = options.Log
+	r.taps.send = r.client.Configure
+	r.taps.warn = func(format string, args ...any) { options.Console.Warn(format, args...) }
+	r.taps.probe = func(ctx context.Context, to wire.Upstream) reach { return probeByProxy(ctx, options.Client, to) }
 	return r
 }
 
@@ -80,6 +85,9 @@ func (r *Relay) observed(seen wire.Observation) {
 		r.options.Console.Warn("%s not seen, because the link was down or too slow", missed)
 	}
 	r.options.Observe(seen)
+	if seen.Unreachable {
+		go r.examine(seen.Request.Path)
+	}
 }
 
 func (r *Relay) dropped(cause error) {
@@ -108,11 +116,16 @@ func (r *Relay) Open(ctx context.Context, owned metav1.ObjectMeta, lost func(err
 	// The tunnel outlasts ctx, so that calls are answered during the clean-up.
 	untilClose, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	r.hangUp = hangUp
+	r.examine = func(path string) {
+		if err := r.taps.examine(untilClose, path); err != nil {
+			lost(err)
+		}
+	}
 	r.connected.Store(true)
 	go func() {
 		err := r.client.Run(untilClose)
 		r.connected.Store(false)
-		lost(finalIfTapEnded(err))
+		lost(err)
 	}()
 	return nil
 }
@@ -136,18 +149,9 @@ func (r *Relay) startPod(ctx context.Context, owned metav1.ObjectMeta) error {
 	return r.pod.Upload(ctx)
 }
 
-// finalIfTapEnded keeps a run from being rebuilt on an installed webhook that the relay cannot reach.
-func finalIfTapEnded(err error) error {
-	var ended *tunnel.EndedError
-	if errors.As(err, &ended) && ended.UpstreamUnreachable {
-		return &registration.StoppedError{Reason: "the tap has ended: " + ended.Reason}
-	}
-	return err
-}
-
 // Configure sends the relay its certificate and paths.
 func (r *Relay) Configure(ctx context.Context, config wire.Config) error {
-	return r.client.Configure(ctx, config)
+	return r.taps.configure(ctx, withPublicRoots(config))
 }
 
 // Explain says why the API server's call, which failed with the given text, does not get to the relay.

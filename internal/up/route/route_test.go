@@ -1,13 +1,10 @@
 package route
 
 import (
-	"errors"
-	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/whdev/whdev/internal/kube"
-	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/tunnel"
 )
 
@@ -62,22 +59,6 @@ func TestAnUnreachableRelayIsExplained(t *testing.T) {
 	} {
 		if got := relay.Explain(post + failure); !strings.Contains(got, want) {
 			t.Errorf("%s: got %q", failure, got)
-		}
-	}
-}
-
-func TestOnlyAnUnreachableUpstreamEndsARunForGood(t *testing.T) {
-	tests := []struct {
-		err   error
-		final bool
-	}{
-		{fmt.Errorf("link: %w", &tunnel.EndedError{Reason: "any words", UpstreamUnreachable: true}), true},
-		{&tunnel.EndedError{Reason: "the relay cannot reach whdev"}, false},
-		{errors.New("EOF"), false},
-	}
-	for _, test := range tests {
-		if registration.IsFinal(finalIfTapEnded(test.err)) != test.final {
-			t.Errorf("wrong for %v", test.err)
 		}
 	}
 }

@@ -30,7 +30,7 @@ func ParseExit(output []string) (Trace, bool) {
 		trace.Location = nodeSourceLine(output)
 		return trace, true
 	}
-	for _, parse := range []func([]string) (Trace, bool){pythonSyntaxError, compileError, loggedError} {
+	for _, parse := range []func([]string) (Trace, bool){pythonSyntaxError, nodeThrownValue, compileError, loggedError} {
 		if trace, ok := parse(output); ok {
 			return trace.shortened(), true
 		}
@@ -45,6 +45,12 @@ func nodeSourceLine(output []string) string {
 		}
 	}
 	return ""
+}
+
+// nodeThrownValue reads the throw of what is no Error, which has no stack.
+func nodeThrownValue(output []string) (Trace, bool) {
+	location := nodeSourceLine(output)
+	return Trace{Error: "an uncaught throw", Location: location}, location != ""
 }
 
 // pythonSyntaxError reads one in the main file, which has no "Traceback" above it.

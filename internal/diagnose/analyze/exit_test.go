@@ -22,7 +22,9 @@ Require stack:
 - /app/app.js
     at require (node:internal/modules/helpers:179:18)
     at Object.<anonymous> (/app/app.js:1:1)`,
-		"';' expected, at Webhook.java:12": "Webhook.java:12: error: ';' expected\n1 error\nerror: compilation failed",
+		"an uncaught throw, at /app/app.js:2": "/app/app.js:2\nthrow 1\n^\n1",
+		"';' expected, at Webhook.java:12": "" +
+			"Webhook.java:12: error: ';' expected\n1 error\nerror: compilation failed",
 		"java.io.IOException: no key, at Main.java:7": `Exception in thread "main" java.lang.IllegalStateException: start
 	at com.example.Main.main(Main.java:7)
 Caused by: java.io.IOException: no key

@@ -137,7 +137,8 @@ func TestManifestsAreStaleUntilTheyAreWritten(t *testing.T) {
 		field              string
 		generates, isStale bool
 	}{
-		{"Age", false, true}, {"Size", false, false}, {"Age", true, false}, {"Age", false, false}, {"Size", false, true},
+		{"Age", false, true}, {"Size", false, false}, {"Age", true, false},
+		{"Age", false, false}, {"Size", false, true},
 	} {
 		s.readAgain(writeLater("api/types.go", strings.Replace(typesFile, "Size", step.field, 1)))
 		if step.generates {

@@ -37,6 +37,8 @@ func TestATapLastsThroughAnOutage(t *testing.T) {
 		t.Errorf("the outage is explained by %v", call.Findings)
 	}
 
+	up.Await("is down for the API server too")
+
 	policy := func(value string) {
 		u.Accepted(u.Patch(h.Shop, h.Replace("/webhooks/0/failurePolicy", `"`+value+`"`)))
 	}

@@ -87,6 +87,8 @@ func (r *Relay) observed(seen wire.Observation) {
 	r.options.Observe(seen)
 	if seen.Unreachable {
 		go r.examine(seen.Request.Path)
+	} else {
+		r.taps.noteAnswer(seen.Request.Path)
 	}
 }
 

@@ -44,7 +44,9 @@ type taps struct {
 	warn  func(format string, args ...any)
 
 	examining atomic.Bool
-	mu        sync.Mutex
+	// outages has the paths whose outage the user has been told of.
+	outages sync.Map
+	mu      sync.Mutex
 	// config is the last that the relay has accepted.
 	config wire.Config
 }
@@ -82,22 +84,34 @@ func (t *taps) checkNew(ctx context.Context, config wire.Config, checks map[stri
 		return nil
 	}
 
-	outages := map[string]bool{}
+	asked := len(checks)
 	for path := range checks {
-		upstream := config.Upstreams[path]
-		if outages[hostOf(upstream)] || t.probe(ctx, upstream) == down {
-			outages[hostOf(upstream)] = true
+		if t.probe(ctx, config.Upstreams[path]) == down {
+			t.noteOutage(config, path)
 			delete(checks, path)
 		}
 	}
-	if len(outages) == 0 {
+	if len(checks) == asked {
 		return err
-	}
-	for _, host := range slices.Sorted(maps.Keys(outages)) {
-		t.warn("%s is down; until it is back, its calls fail as they would without whdev", host)
 	}
 	return t.send(ctx, config)
 }
+
+// noteOutage says once that the server behind a path is down, until that path answers again.
+func (t *taps) noteOutage(config wire.Config, path string) {
+	if _, isKnown := t.outages.Load(path); isKnown {
+		return
+	}
+	host := hostOf(config.Upstreams[path])
+	for other, upstream := range config.Upstreams {
+		if hostOf(upstream) == host {
+			t.outages.Store(other, true)
+		}
+	}
+	t.warn("%s is down for the API server too; the tap goes on, and its calls fail as they would without whdev", host)
+}
+
+func (t *taps) noteAnswer(path string) { t.outages.Delete(path) }
 
 func hostOf(upstream wire.Upstream) string {
 	target, err := url.Parse(upstream.URL)
@@ -134,7 +148,11 @@ func (t *taps) examine(ctx context.Context, path string) error {
 func (t *taps) cutOff(ctx context.Context, path string) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.probe(ctx, t.config.Upstreams[path]) != reached {
+	byAPIServer := t.probe(ctx, t.config.Upstreams[path])
+	if byAPIServer == down {
+		t.noteOutage(t.config, path)
+	}
+	if byAPIServer != reached {
 		return nil
 	}
 	// A certificate that the relay refuses, the API server would refuse too.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -73,4 +74,17 @@ func TestATapEndsOnlyIfTheRelayAloneStaysCutOff(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestEachOutageIsToldOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := &cluster{relayFailsUntil: time.Now().Add(time.Hour), apiServer: down}
+		tap := c.taps()
+		err := errors.Join(tap.configure(t.Context(), tapping("one")), tap.examine(t.Context(), "/a"))
+		tap.noteAnswer("/a")
+		err = errors.Join(err, tap.examine(t.Context(), "/a"), tap.examine(t.Context(), "/a"))
+		if err != nil || strings.Count(c.warnings, "shop is down") != 2 {
+			t.Errorf("got %v and %q", err, c.warnings)
+		}
+	})
 }

@@ -49,7 +49,8 @@ func (s Scoped) Unselected(webhooks []webhook.Webhook) (all []findings.Finding) 
 
 func (s Scoped) isUnselected(w webhook.Webhook) bool {
 	isSelected := func(namespace corev1.Namespace) bool { return match.Selects(w.NamespaceSelector, namespace.Labels) }
-	selectsLater := s.All && match.Selects(w.NamespaceSelector, map[string]string{corev1.LabelMetadataName: "any-other"})
+	later := map[string]string{corev1.LabelMetadataName: "any-other"}
+	selectsLater := s.All && match.Selects(w.NamespaceSelector, later)
 	if len(s.Namespaces) == 0 || selectsLater || slices.ContainsFunc(s.Namespaces, isSelected) {
 		return false
 	}

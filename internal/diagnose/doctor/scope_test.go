@@ -45,7 +45,8 @@ func TestASelectorThatLeavesOutTheScope(t *testing.T) {
 		{"pods", notMine, false, "a namespace that it selects, with -n"},
 		{"pods", notMine, true, ""},
 	} {
-		scoped := Scoped{Namespaces: mine, All: test.all, Discovery: kube.BuiltIn(), KubectlFlags: []string{"--context", "c"}}
+		scoped := Scoped{Namespaces: mine, All: test.all, Discovery: kube.BuiltIn()}
+		scoped.KubectlFlags = []string{"--context", "c"}
 		found := scoped.Unselected([]webhook.Webhook{
 			webhookFor(t, "a", "", test.resource, test.selector), webhookFor(t, "b", "", test.resource, test.selector),
 		})

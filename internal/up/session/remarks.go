@@ -63,7 +63,8 @@ func (s *Session) namespacesIn(ctx context.Context, desired registration.Desired
 		if err != nil {
 			return nil
 		}
-		return slices.DeleteFunc(all.Items, func(n corev1.Namespace) bool { return !desired.Scope.HasNamespace(n.Name) })
+		isOutside := func(n corev1.Namespace) bool { return !desired.Scope.HasNamespace(n.Name) }
+		return slices.DeleteFunc(all.Items, isOutside)
 	}
 
 	for _, name := range desired.Scope.Namespaces {

@@ -75,7 +75,10 @@ func isMissing(path string) bool { return path != Stdin && !exists(path) }
 // IsChart reports whether a path is a Helm chart's directory, its Chart.yaml or its archive.
 func IsChart(path string) bool {
 	isArchive := strings.HasSuffix(path, ".tgz") || strings.HasSuffix(path, ".tar.gz")
-	return exists(chartDir(path), chartFile) || isArchive
+	if isArchive && checkFile(path) == nil { // helm would look for a missing one in its repositories
+		return true
+	}
+	return exists(chartDir(path), chartFile)
 }
 
 // chartDir is the path itself, unless that is a Chart.yaml.
@@ -191,7 +194,8 @@ func explainRender(complaint, dir string, metadata chartMetadata) error {
 		return fmt.Errorf("the chart depends on %s, which its charts directory lacks; run: helm dependency build %s",
 			words.List(missing), shellquote.Join(dir))
 	}
-	return fmt.Errorf("%s\nmend the chart, or give it values with --values or --set", words.Cut(complaint, maxHelmError))
+	const advice = "mend the chart, or give it values with --values or --set"
+	return fmt.Errorf("%s\n%s", words.Cut(complaint, maxHelmError), advice)
 }
 
 // putInNamespace does what helm does on install to a namespaced object that names no namespace.

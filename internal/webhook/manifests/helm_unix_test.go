@@ -98,6 +98,7 @@ func TestAChartsErrorsHelpAndQuoteNoValue(t *testing.T) {
 		"--values broken.yaml: it is not valid": {Files: []string{"c"}, Helm: Helm{Values: []string{"broken.yaml"}}},
 		"it must be a mapping":                  {Files: []string{"c"}, Helm: Helm{Values: []string{"list.yaml"}}},
 		"--values none.yaml: no such file":      {Files: []string{"c"}, Helm: Helm{Values: []string{"none.yaml"}}},
+		"repo/none.tgz: no such file":           {Files: []string{"repo/none.tgz"}},
 		"--set number 1 has no =":               {Files: []string{"c"}, Helm: Helm{Set: []string{"hunter"}}},
 		"write NAME or NAMESPACE/NAME":          {Files: []string{"c"}, Helm: Helm{Release: "a/--debug"}},
 		"are for a Helm chart":                  {Files: []string{"v.yaml"}, Helm: Helm{Release: "a"}},
@@ -125,7 +126,7 @@ func TestOnlyUpLetsAKustomizationChooseWhatHelmRuns(t *testing.T) {
 		"charts/c/Chart.yaml":  "name: c",
 		"charts/c/values.yaml": "",
 		"charts/c/rendered":    clean,
-		"generator.yaml":       "{apiVersion: builtin, kind: HelmChartInflationGenerator, metadata: {name: g}, name: c}",
+		"generator.yaml":       "{apiVersion: builtin, kind: HelmChartInflationGenerator, metadata: {name: g}}",
 	})
 	for kustomization, refusal := range map[string]string{
 		local:                                                  "",

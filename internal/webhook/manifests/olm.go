@@ -35,7 +35,8 @@ type webhookDefinition struct {
 
 // service is the Service that OLM would make.
 func (d webhookDefinition) service() *admissionv1.ServiceReference {
-	return &admissionv1.ServiceReference{Name: olmServiceName(d.DeploymentName), Namespace: olmNamespace, Path: d.WebhookPath}
+	name := olmServiceName(d.DeploymentName)
+	return &admissionv1.ServiceReference{Name: name, Namespace: olmNamespace, Path: d.WebhookPath}
 }
 
 // configuration is the one that OLM would make of an admission webhook's definition.

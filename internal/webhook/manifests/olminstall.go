@@ -62,12 +62,13 @@ func (s installStrategy) objects(definitions []webhookDefinition) (all []runtime
 
 func (d webhookDefinition) serviceFor(deployment *appsv1.Deployment) *corev1.Service {
 	containerPort := intstr.FromInt32(cmp.Or(d.ContainerPort, webhook.DefaultPort))
+	port := corev1.ServicePort{Port: webhook.DefaultPort, TargetPort: cmp.Or(d.TargetPort, containerPort)}
 	return &corev1.Service{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
 		ObjectMeta: inOLMNamespace(olmServiceName(deployment.Name)),
 		Spec: corev1.ServiceSpec{
 			Selector: deployment.Spec.Template.Labels,
-			Ports:    []corev1.ServicePort{{Port: webhook.DefaultPort, TargetPort: cmp.Or(d.TargetPort, containerPort)}},
+			Ports:    []corev1.ServicePort{port},
 		},
 	}
 }

@@ -110,17 +110,16 @@ func (r Reader) readPath(in *Input, path string) ([]Object, error) {
 	case path == Stdin:
 		in.Sources = append(in.Sources, "stdin")
 		return r.objectsOfFile("stdin", path)
+	case IsChart(path):
+		return r.readChart(in, path)
 	case strings.HasPrefix(path, "oci://"):
 		return nil, fmt.Errorf("%s: -f takes no URL; get the chart with `helm pull`, and name its archive", path)
 	case strings.Contains(path, "://"):
 		return nil, fmt.Errorf("%s: -f takes no URL; download it, or pipe it to -f -", path)
 	}
 
-	info, err := os.Stat(path)
-	if err == nil && IsChart(path) {
-		return r.readChart(in, path)
-	}
 	in.Sources = append(in.Sources, path)
+	info, err := os.Stat(path)
 	switch {
 	case err != nil:
 		in.Files = append(in.Files, path)

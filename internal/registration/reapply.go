@@ -44,7 +44,7 @@ func (r *Registration) keepRedirect(ctx context.Context, conversion Conversion) 
 	case apierrors.IsNotFound(err):
 		return stopf("the CRD %s was deleted; install it again, and start whdev again", conversion.CRD)
 	case err != nil:
-		return nil //nolint:nilerr // the next Reconcile asks again
+		return nil // the next Reconcile asks again
 	case !r.isRedirected(conversion, crd):
 		return r.redirectAgain(ctx, conversion, crd)
 	}

@@ -30,7 +30,8 @@ func ParseExit(output []string) (Trace, bool) {
 		trace.Location = nodeSourceLine(output)
 		return trace, true
 	}
-	for _, parse := range []func([]string) (Trace, bool){pythonSyntaxError, nodeThrownValue, compileError, loggedError} {
+	parsers := []func([]string) (Trace, bool){pythonSyntaxError, nodeThrownValue, compileError, loggedError}
+	for _, parse := range parsers {
 		if trace, ok := parse(output); ok {
 			return trace.shortened(), true
 		}

@@ -11,11 +11,11 @@ func TestAnExitNamesTheUsersOwnLine(t *testing.T) {
     def mutate()
                 ^
 SyntaxError: expected ':'`,
-		"SyntaxError: Unexpected token ')', at /app/app.js:4": `file:///app/app.js:4
+		"SyntaxError: Unexpected number, at /app/app.js:4": `file:///app/app.js:4
 })
  ^
 
-SyntaxError: Unexpected token ')'
+SyntaxError: Unexpected number
     at wrapSafe (node:internal/modules/cjs/loader:1464:18)`,
 		"Error: Cannot find module 'left', at /app/app.js:1": `Error: Cannot find module 'left'
 Require stack:
@@ -25,14 +25,14 @@ Require stack:
 		"an uncaught throw, at /app/app.js:2": "/app/app.js:2\nthrow 1\n^\n1",
 		"';' expected, at Webhook.java:12": "" +
 			"Webhook.java:12: error: ';' expected\n1 error\nerror: compilation failed",
-		"java.io.IOException: no key, at Main.java:7": `Exception in thread "main" java.lang.IllegalStateException: start
+		"java.io.IOException: no file, at Main.java:7": `Exception in thread "main" java.lang.Error: start
 	at com.example.Main.main(Main.java:7)
-Caused by: java.io.IOException: no key
+Caused by: java.io.IOException: no file
 	at java.base/java.io.FileInputStream.open0(Native Method)
 	... 1 more`,
 		"undefined: x, at cmd/main.go:9": "# app/cmd\n./cmd/main.go:9:2: undefined: x\nmake: *** [run] Error 1",
-		`panic: no "key", at /app/main.go:5`: "" +
-			"panic: no \"key\"\n\ngoroutine 1 [running]:\nmain.main()\n\t/app/main.go:5 +0x1",
+		`panic: no "file", at /app/main.go:5`: "" +
+			"panic: no \"file\"\n\ngoroutine 1 [running]:\nmain.main()\n\t/app/main.go:5 +0x1",
 		"no config, at main.go:31": "F0102 15:04:05.000001      17 main.go:31] no config",
 		"start: no kind, at /app/cmd/main.go:80": "" +
 			`{"msg":"start","error":"no kind","stacktrace":"main.main\n\t/app/cmd/main.go:80"}`,

@@ -14,7 +14,9 @@ var (
 
 // OpensStack reports whether a line of output shows that a stack trace is being printed.
 func OpensStack(line string) bool {
-	return goPanic.MatchString(line) || isFrame([]string{line}, 0)
+	mayBePanic := strings.Contains(line, "panic") || strings.HasPrefix(line, "fatal") // the regexp is slow
+	isPanic := mayBePanic && goPanic.MatchString(line)
+	return isPanic || isFrame([]string{line}, 0)
 }
 
 // StackLines says of each line of output whether it is part of a stack, and not the error above or below one.

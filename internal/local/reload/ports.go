@@ -29,7 +29,7 @@ const (
 func listeningAddresses(ctx context.Context, id int) (addresses []string) {
 	ctx, cancel := context.WithTimeout(ctx, lookEvery)
 	defer cancel()
-	tree := []*processes.Process{{Pid: int32(id)}} //nolint:gosec // a process id fits
+	tree := []*processes.Process{{Pid: int32(id)}}
 	for at := 0; at < min(len(tree), maxTreeSize); at++ {
 		children, _ := tree[at].ChildrenWithContext(ctx) // it may have none, or have ended
 		tree = append(tree, children...)

@@ -73,7 +73,7 @@ func (p Planner) remarkOnDrift(ctx context.Context, request Request) {
 	_ = parallel.FirstError(request.Input.CRDs, func(given webhook.CRD) error {
 		installed, err := registration.GetCRD(ctx, p.Client, given.Name)
 		if err != nil {
-			return nil //nolint:nilerr // one that is absent or may not be read is not known to differ
+			return nil // one that is absent or may not be read is not known to differ
 		}
 		if differences := registration.Differences(&given, installed); len(differences) > 0 {
 			mu.Lock()

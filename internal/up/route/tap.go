@@ -132,7 +132,7 @@ func (t *taps) examine(ctx context.Context, path string) error {
 	var cause error
 	for range cutOffTries {
 		if timeouts.Sleep(ctx, cutOffPause) != nil {
-			return nil //nolint:nilerr // the route is closed
+			return nil // the route is closed
 		}
 		cause = t.cutOff(ctx, path)
 		if cause == nil {

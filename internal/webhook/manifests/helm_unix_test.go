@@ -83,10 +83,10 @@ func TestAChartIsRenderedWithItsValuesIntoItsNamespace(t *testing.T) {
 func TestAChartsErrorsHelpAndQuoteNoValue(t *testing.T) {
 	inProject(t, map[string]string{
 		"c/Chart.yaml":   "name: c",
-		"c/complaint":    `Error: c/templates/a.yaml:3: bad "hunter", "postgres://a:b@c", aHVudGVy, "rest" and 443`,
+		"c/complaint":    `Error: c/templates/a.yaml:3: bad "hunter", "a-long-address", aHVudGVy, "rest" and 443`,
 		"sub/Chart.yaml": "{name: sub, dependencies: [{name: redis}]}",
 		"sub/complaint":  "Error: any words",
-		"v.yaml":         "{db: {password: hunter, dsn: 'postgres://a:b@c', port: 443}}",
+		"v.yaml":         "{db: {password: hunter, dsn: 'a-long-address', port: 443}}",
 		"broken.yaml":    "password: *hunter",
 		"list.yaml":      "[hunter]",
 	})

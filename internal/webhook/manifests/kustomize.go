@@ -161,10 +161,10 @@ func muteStderr() (restore func()) {
 	stderrLock.Lock()
 	stderr := os.Stderr
 	logged := log.Writer()
-	os.Stderr = nil //nolint:reassign // a write to a nil file fails, and kustomize goes on
+	os.Stderr = nil // a write to a nil file fails, and kustomize goes on
 	log.SetOutput(io.Discard)
 	return func() {
-		os.Stderr = stderr //nolint:reassign // as it was
+		os.Stderr = stderr
 		log.SetOutput(logged)
 		stderrLock.Unlock()
 	}

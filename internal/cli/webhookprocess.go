@@ -148,7 +148,7 @@ func (w *webhookProcess) kubeconfig(cmd *cobra.Command, dir string, crds []webho
 		return nil, err
 	}
 	options := gateway.Options{CA: ca, Cluster: func() *kube.Client { return client }}
-	server, err := gateway.StartWith(cmd.Context(), options)
+	server, err := gateway.Start(cmd.Context(), options)
 	if err != nil {
 		return nil, err
 	}

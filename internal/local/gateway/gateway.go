@@ -66,13 +66,8 @@ type Gateway struct {
 	server       *http.Server
 }
 
-// Start is StartWith for dry runs as the user.
-func Start(ctx context.Context, ca *certs.CA, client func() *kube.Client) (*Gateway, error) {
-	return StartWith(ctx, Options{CA: ca, Cluster: client})
-}
-
-// StartWith serves until Close.
-func StartWith(ctx context.Context, options Options) (*Gateway, error) {
+// Start serves until Close.
+func Start(ctx context.Context, options Options) (*Gateway, error) {
 	pair, err := options.CA.Issue(time.Now(), "127.0.0.1")
 	if err != nil {
 		return nil, err

@@ -62,7 +62,7 @@ func TestRequestsGoOnAsTheUser(t *testing.T) {
   clusters: [{name: a, cluster: {server: %q, insecure-skip-tls-verify: true}}]}`, server.URL))
 	ca, err := certs.LoadCA(t.TempDir(), time.Now())
 	must(t, err)
-	gateway, err := Start(t.Context(), ca, func() *kube.Client { return user })
+	gateway, err := Start(t.Context(), Options{CA: ca, Cluster: func() *kube.Client { return user }})
 	must(t, err)
 	defer gateway.Close()
 

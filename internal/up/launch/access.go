@@ -93,7 +93,7 @@ func (l *Launch) startGateway() (err error) {
 		options.Namespace = l.pod.spec.Workload.Namespace
 		options.Forbidden = l.forbiddenReporter()
 	}
-	l.access.gateway, err = gateway.StartWith(l.life, options)
+	l.access.gateway, err = gateway.Start(l.life, options)
 	if err == nil {
 		context.AfterFunc(l.life, l.access.gateway.Close)
 	}

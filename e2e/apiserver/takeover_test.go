@@ -32,7 +32,8 @@ func TestInterceptingAWorkloadTakesAllThatItServes(t *testing.T) {
 
 	up := u.StartUp("--intercept", "deploy/manager", "--to", to)
 	up.Await(" try ")
-	u.Contains(up.Output(), "intercepted  one.example.com", "intercepted  two.example.com", "conversion   things."+group)
+	u.Contains(up.Output(), "intercepted  one.example.com", "intercepted  two.example.com",
+		"conversion   things."+group)
 	u.Lacks(up.Output(), "others.example.com")
 	u.Must(u.Try(h.ConfigMap("a")).Err)
 	u.Must(u.Create(h.Thing(group, "v2", "a")).Has(`"a":"laptop"`))

@@ -14,7 +14,7 @@ import (
 	"github.com/whdev/whdev/internal/kube"
 )
 
-const podsPassword = "correct-horse-battery" //nolint:gosec // it guards nothing
+const podsPassword = "correct-horse-battery"
 
 // operator is an operator's manifests, in the user's namespace. Its pod listens on port.
 type operator struct{ settings, account, deployment, service, hooks string }
@@ -249,7 +249,8 @@ func TestAProcessThatMissesItsPodIsToldOfTheFlag(t *testing.T) {
 	installOperator(u)
 	u.Write("app.py", "import os\nos.environ['POD_NAMESPACE']\n")
 	said := u.UpFails("-f", "hooks.yaml", "--to", u.FreePort(), "--", "python3", "app.py")
-	u.Contains(said, "needs-workload", "the variable POD_NAMESPACE", "pass --workload", "deploy/"+u.Namespace+"/manager")
+	u.Contains(said, "needs-workload", "the variable POD_NAMESPACE", "pass --workload",
+		"deploy/"+u.Namespace+"/manager")
 }
 
 func TestAnIDEGetsAnEnvFileAndTheArguments(t *testing.T) {
@@ -259,7 +260,8 @@ func TestAnIDEGetsAnEnvFileAndTheArguments(t *testing.T) {
 	up := u.Up("-f", "hooks.yaml", "--workload")
 	u.Contains(up.Output(), "env file  "+up.Ready.EnvFile, "arguments --port=", "whdev does not start the process")
 	u.InsideCommand()
-	u.StartCommand(u.Command(t.Context(), "sh", "-c", fmt.Sprintf("set -a; . %q; exec python3 inside.py", up.Ready.EnvFile)))
+	script := fmt.Sprintf("set -a; . %q; exec python3 inside.py", up.Ready.EnvFile)
+	u.StartCommand(u.Command(t.Context(), "sh", "-c", script))
 	u.AwaitInside("echo $MODE; ls $CERTS", "fast\nca.crt\ntls.crt\ntls.key")
 }
 

@@ -45,7 +45,8 @@ func TestTheCommandReachesAServiceAndAPod(t *testing.T) {
 	port := u.FreePort()
 	u.Install(mayExec + "---\n" + h.Service("store", "selector: {app: store}, ports: "+
 		"[{name: http, port: 80, targetPort: 8080}, {name: other, port: "+port+", targetPort: 8080}]"))
-	u.Write("all.yaml", h.Configuration("Mutating", "m", h.Hook("inside"))+strings.ReplaceAll(needsStore, "NS", u.Namespace))
+	deployment := strings.ReplaceAll(needsStore, "NS", u.Namespace)
+	u.Write("all.yaml", h.Configuration("Mutating", "m", h.Hook("inside"))+deployment)
 	flags := []string{"-f", "all.yaml", "--to", u.FreePort(), "--workload"}
 	u.Contains(u.UpFails(append(flags, "--forward", "svc/store:81")...), "no such TCP port; it has 80/TCP")
 

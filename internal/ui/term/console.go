@@ -214,9 +214,12 @@ func (c *Console) Step(name, result string, took time.Duration) {
 		p := &c.progress
 		mark := p.Style.paint(green, "✓")
 		const resultColumn = labelWidth + 3 // after the mark, the name and two spaces
-		result := CleanLines(result, strings.Repeat(" ", resultColumn))
+		first, details, hasDetails := strings.Cut(CleanLines(result, strings.Repeat(" ", resultColumn)), "\n")
 		duration := p.Style.paint(dim, "("+words.Duration(took)+")")
-		p.Printf("%s %-*s %s %s\n", mark, labelWidth, name, result, duration)
+		p.Printf("%s %-*s %s %s\n", mark, labelWidth, name, first, duration)
+		if hasDetails {
+			p.Printf("%s\n", details)
+		}
 	}, 0)
 }
 

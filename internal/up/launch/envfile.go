@@ -29,10 +29,10 @@ func (l *Launch) EnvFile() string {
 	switch {
 	case !l.options.hasWorkload():
 		return ""
-	case l.options.Flags.EnvFile == "":
+	case l.options.EnvFile == "":
 		return l.privatePath("env")
 	}
-	path, _ := filepath.Abs(l.options.Flags.EnvFile) // there is a working directory
+	path, _ := filepath.Abs(l.options.EnvFile) // there is a working directory
 	return path
 }
 

@@ -37,7 +37,7 @@ func TestThePodsArguments(t *testing.T) {
 }
 
 func TestPathsInAValue(t *testing.T) {
-	for value, want := range map[string]string{
+	for value, want := range map[string]string{ //nolint:gosec // these are paths
 		"/etc/app":                          "/private/etc/app",
 		"/etc/app/a:/etc/apple:/etc/app/b":  "/private/etc/app/a:/etc/apple:/private/etc/app/b",
 		"file:///etc/app/a,file:/etc/app/b": "file:///private/etc/app/a,file:/private/etc/app/b",
@@ -97,7 +97,7 @@ func TestThePodsPortIsTheLocalOneWhereThatWorks(t *testing.T) {
 }
 
 func TestForwardedServicesInAValue(t *testing.T) {
-	for variable, want := range map[string]string{
+	for variable, want := range map[string]string{ //nolint:gosec // the passwords are made up
 		"A=db:5432":                          "127.0.0.1:15432",
 		"A=db://db:5432@db.shop.svc:5432/db": "db://db:5432@127.0.0.1:15432/db",
 		"A=user:pw@db/db":                    "user:pw@127.0.0.1:15432/db",

@@ -97,6 +97,8 @@ func TestARunningWorkloadKeepsItsControllersInCharge(t *testing.T) {
 	u.Lacks(up.Output(), "futile")
 	up.Stop()
 
+	u.Contains(u.UpFails(append(flags, "--", "app", "--kubeconfig", u.Kubeconfig)...), "--kubeconfig-flag in place")
+
 	for name, flag := range map[string]string{"allowed": "--writes=allow", "alongside": "--alongside"} {
 		up = upInside(u, append(flags, flag)...)
 		u.Must(createAs(u, commandsClient(u), name))
@@ -130,4 +132,20 @@ func TestAWorkloadThatStartsDuringARunEndsTheCommandsWrites(t *testing.T) {
 			u.Must(u.Gone(u.In("configmaps/futile")))
 		})
 	}
+}
+
+func TestAPodThatRunsCountsWhetherItIsReadyOrNot(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	u.Install(installOperator(u).hooks)
+	u.Must(u.Patch(managerPath(u)+"/status", `{"status":{"replicas":1}}`).Err)
+	u.Must(u.Create(h.WithMetadata(h.Pod("manager", ""), "labels: {app: manager}")).Err)
+	outputOfARun := func() string {
+		up := u.Up("--intercept", "operator", "--workload")
+		up.Stop()
+		return up.Output()
+	}
+	u.Lacks(outputOfARun(), "--writes dry-run") // it waits for its image
+	u.Must(u.Patch(u.In("pods/manager/status"), `{"status":{"phase":"Running"}}`).Err)
+	u.Contains(outputOfARun(), "is running, so the command gets --writes dry-run")
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
@@ -112,8 +113,17 @@ func selectedBy(service *corev1.Service, port int32, workloads []Workload) (sele
 	return selected
 }
 
-// ReadyPod returns a pod that has all the labels and takes connections, or nil if there is none.
-func ReadyPod(ctx context.Context, client *kube.Client, namespace string, with labels.Set) (*corev1.Pod, error) {
+// IsRunning reports whether one of the workload's pods may be at work. One that is not ready still
+// reconciles, and one that waits for its image does not.
+func (w Workload) IsRunning(ctx context.Context, client *kube.Client) bool {
+	if w.HasReadyPods || !w.HasPods {
+		return w.HasReadyPods
+	}
+	pods, err := runningPods(ctx, client, w.Namespace, w.Template.Labels)
+	return len(pods) > 0 || apierrors.IsForbidden(err)
+}
+
+func runningPods(ctx context.Context, client *kube.Client, namespace string, with labels.Set) ([]corev1.Pod, error) {
 	request := client.Request(http.MethodGet, "/api/v1").Namespace(namespace).Resource("pods").
 		Param("labelSelector", with.String()).
 		Param("fieldSelector", "status.phase=Running")
@@ -121,13 +131,19 @@ func ReadyPod(ctx context.Context, client *kube.Client, namespace string, with l
 	if err != nil {
 		return nil, fmt.Errorf("listing the pods in %s: %w", namespace, err)
 	}
+	return pods.Items, nil
+}
+
+// ReadyPod returns a pod that has all the labels and takes connections, or nil if there is none.
+func ReadyPod(ctx context.Context, client *kube.Client, namespace string, with labels.Set) (*corev1.Pod, error) {
+	pods, err := runningPods(ctx, client, namespace, with)
 	saysReady := func(condition corev1.PodCondition) bool {
 		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
 	}
-	for _, pod := range pods.Items {
+	for _, pod := range pods {
 		if pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, saysReady) {
 			return &pod, nil
 		}
 	}
-	return nil, nil
+	return nil, err
 }

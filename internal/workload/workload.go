@@ -27,8 +27,8 @@ type Workload struct {
 	Template corev1.PodTemplateSpec
 	// Installed says that it was read from the cluster, and not from the input.
 	Installed bool
-	// HasReadyPods is never true of the input's.
-	HasReadyPods bool
+	// HasPods and HasReadyPods are never true of the input's.
+	HasPods, HasReadyPods bool
 
 	// Service and TargetPort are how the API server reaches its pods. They are empty if that is not known.
 	Service    string
@@ -39,7 +39,7 @@ type Workload struct {
 type object struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct{ Template corev1.PodTemplateSpec }
-	Status            struct{ ReadyReplicas, NumberReady int32 }
+	Status            struct{ Replicas, ReadyReplicas, CurrentNumberScheduled, NumberReady int32 }
 }
 
 func (o object) installedAs(kind Kind) Workload {
@@ -47,6 +47,7 @@ func (o object) installedAs(kind Kind) Workload {
 		Ref:          Ref{Kind: kind, Namespace: o.Namespace, Name: o.Name},
 		Template:     o.Spec.Template,
 		Installed:    true,
+		HasPods:      o.Status.Replicas > 0 || o.Status.CurrentNumberScheduled > 0,
 		HasReadyPods: o.Status.ReadyReplicas > 0 || o.Status.NumberReady > 0,
 	}
 }

@@ -23,15 +23,16 @@ func Objection(target string) error {
 	if isCodeOrUsers(target) || isCodeOrUsers(resolved) {
 		return errors.New("this machine keeps programs or your own files there")
 	}
-	if missing != "" {
-		return nil
-	}
-	entries, err := os.ReadDir(resolved)
-	isEmptyDirectory := err == nil && len(entries) == 0
-	if !isEmptyDirectory {
+	if missing == "" && !IsEmptyDirectory(resolved) {
 		return ErrOccupied
 	}
 	return nil
+}
+
+// IsEmptyDirectory is false for one that cannot be read.
+func IsEmptyDirectory(path string) bool {
+	entries, err := os.ReadDir(path)
+	return err == nil && len(entries) == 0
 }
 
 func isCodeOrUsers(path string) bool {

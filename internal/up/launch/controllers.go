@@ -2,10 +2,12 @@ package launch
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/whdev/whdev/internal/local/gateway"
 	"github.com/whdev/whdev/internal/workload"
+	"github.com/whdev/whdev/internal/workload/container"
 )
 
 // This file keeps the command's controllers from acting beside the installed ones. A
@@ -23,15 +25,32 @@ func (l *Launch) choosesWrites() bool {
 
 func (l *Launch) decideWrites(ctx context.Context) error {
 	l.access.isDryRun = l.options.Writes == gateway.DryRun
-	if !l.choosesWrites() {
-		return nil
+	if l.choosesWrites() {
+		l.findControllers(ctx)
 	}
+	return l.checkNoWayAround()
+}
+
+// checkNoWayAround fails if the user hands another kubeconfig to a command that is to write nothing.
+func (l *Launch) checkNoWayAround() error {
+	o := l.options
+	own := container.KubeconfigIn(slices.Concat(o.Command, o.Args))
+	hasFlag := own != "" && own != "$(KUBECONFIG)"
+	hasOwn := hasFlag || byName(o.Env)["KUBECONFIG"] != ""
+	if l.access.isDryRun && hasOwn {
+		return errors.New("the command is given a kubeconfig of yours, so its writes would be no dry runs; " +
+			"pass --kubeconfig-flag in place of that, or --writes allow")
+	}
+	return nil
+}
+
+func (l *Launch) findControllers(ctx context.Context) {
 	servers, err := l.finder.Servers(ctx)
 	l.controllers = servers
 	if l.pod != nil {
 		l.controllers = workload.Distinct(append(servers, l.pod.spec.Workload))
 	}
-	l.yieldTo(l.controllers)
+	l.yieldTo(ctx, l.controllers)
 
 	mayRunUnseen := err != nil && l.options.Intercepts
 	if mayRunUnseen && !l.access.isDryRun && ctx.Err() == nil {
@@ -39,12 +58,12 @@ func (l *Launch) decideWrites(ctx context.Context) error {
 		l.options.Console.Warn("whdev cannot tell whether the installed workload runs (%v), %s. "+
 			"--writes allow lets it write", err, dryRunEffect)
 	}
-	return nil
 }
 
 // yieldTo ends the command's writes if one of the workloads runs.
-func (l *Launch) yieldTo(workloads []workload.Workload) {
-	at := slices.IndexFunc(workloads, func(w workload.Workload) bool { return w.HasReadyPods })
+func (l *Launch) yieldTo(ctx context.Context, workloads []workload.Workload) {
+	isRunning := func(w workload.Workload) bool { return w.IsRunning(ctx, l.options.Cluster()) }
+	at := slices.IndexFunc(workloads, isRunning)
 	if at < 0 {
 		return
 	}
@@ -67,5 +86,8 @@ func (l *Launch) followControllers(ctx context.Context) {
 			installed = append(installed, now)
 		}
 	}
-	l.yieldTo(installed)
+	l.yieldTo(ctx, installed)
+	if err := l.checkNoWayAround(); err != nil {
+		l.options.Console.Warn("%v", err)
+	}
 }

@@ -130,3 +130,13 @@ func TestWhatRestartsTheProcess(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestAMountPointThatWhdevLeftIsNotTheMachinesOwn(t *testing.T) {
+	empty, shared := t.TempDir(), t.TempDir()
+	if err := os.Chmod(shared, 0o700|os.ModeSticky); err != nil {
+		t.Fatal(err)
+	}
+	if got := fmt.Sprint(exists(empty), exists(shared), exists(filepath.Dir(empty))); got != "false true true" {
+		t.Errorf("got %s", got)
+	}
+}

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"context"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"github.com/whdev/whdev/internal/base/private"
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/local/gateway"
+	"github.com/whdev/whdev/internal/local/realpaths"
 	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/local/volumes"
 	"github.com/whdev/whdev/internal/workload"
@@ -127,7 +129,7 @@ func (l *Launch) carryPod(ctx context.Context) error {
 		return err
 	}
 
-	local.CanStandBy = l.access.isDryRun && l.paths.hasServiceAccount()
+	local.HasRealToken = l.paths.hasServiceAccount()
 	local.ResolvesServices = l.paths.shows(hostsFile)
 	p.settings = container.Translate(p.spec, data, local)
 	l.reportChangedFiles(changed)
@@ -173,6 +175,7 @@ func (l *Launch) local() container.Local {
 		Own:          own,
 		Args:         args,
 		TakesPodArgs: takesPodArgs(o.Command),
+		IsDryRun:     l.access.isDryRun,
 		Exists:       exists,
 	}
 }
@@ -194,7 +197,11 @@ func byName(env []string) map[string]string {
 	return values
 }
 
+// exists is false for an empty directory that is not shared as /tmp is, since whdev leaves such mount points.
 func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+	info, err := os.Stat(path)
+	if err != nil {
+		return false
+	}
+	return info.Mode()&fs.ModeSticky != 0 || !realpaths.IsEmptyDirectory(path)
 }

@@ -26,7 +26,7 @@ func optionsIn(args []string) (options []option) {
 		}
 		flag, value, hasValue := strings.Cut(arg, "=")
 		o := option{name: strings.TrimLeft(flag, "-"), flag: flag}
-		valueFollows := at+1 < len(args) && !isFlag(args[at+1]) && !electsLeader(o.name)
+		valueFollows := at+1 < len(args) && o.mayTake(args[at+1])
 		switch {
 		case hasValue:
 			o.flag += "="
@@ -42,6 +42,23 @@ func optionsIn(args []string) (options []option) {
 
 func isFlag(arg string) bool { return len(arg) > 1 && arg[0] == '-' }
 
+func isBoolean(word string) bool { return word == "true" || word == "false" }
+
+func (o option) mayTake(word string) bool {
+	if electsLeader(o.name) {
+		return isBoolean(word)
+	}
+	return !isFlag(word)
+}
+
+// without is what stays of the pod's option when the user gives one of its name. The word after
+// a flag stays, as an argument of its own, if the user's value shows that flag to be a switch.
+func (o option) without(users option) (rest option, stays bool) {
+	isSwitch := users.value == nil || isBoolean(*users.value)
+	wordFollows := o.value != nil && !strings.HasSuffix(o.flag, "=") && !isBoolean(*o.value)
+	return option{value: o.value}, isSwitch && wordFollows
+}
+
 func electsLeader(flag string) bool {
 	return slices.Contains([]string{"leader-elect", "leader-election", "enable-leader-election"}, flag)
 }
@@ -52,6 +69,8 @@ func asksForClientCertificate(flag string) bool {
 		"enable-client-verification", "client-ca-path", "client-subject-names", "client-cert-name",
 	}, flag)
 }
+
+func (o option) hasNameOf(other option) bool { return o.name != "" && o.name == other.name }
 
 func (o option) isOff() bool { return o.value != nil && *o.value == "false" }
 
@@ -67,8 +86,11 @@ func (o option) label() string {
 func (t *translation) addArgs() {
 	users := optionsIn(t.local.Args)
 	for _, o := range optionsIn(t.podArgs()) {
-		isReplaced := o.name != "" && slices.ContainsFunc(users, func(own option) bool { return own.name == o.name })
-		if isReplaced {
+		stays := true
+		if at := slices.IndexFunc(users, o.hasNameOf); at >= 0 {
+			o, stays = o.without(users[at])
+		}
+		if !stays {
 			continue
 		}
 		if err := t.addPodOption(o); err != nil {
@@ -97,9 +119,12 @@ func (t *translation) podArgs() []string {
 }
 
 func (t *translation) addPodOption(o option) error {
+	joinsElection := electsLeader(o.name) && !o.isOff()
 	switch {
-	case electsLeader(o.name) && !o.isOff() && !t.local.CanStandBy:
-		return errors.New("leader election needs the pod's namespace file, and makes each reload wait for the Lease")
+	case joinsElection && !t.local.HasRealToken:
+		return errors.New("leader election needs the pod's namespace file")
+	case joinsElection && !t.local.IsDryRun:
+		return errors.New("leader election would make the controllers wait for their Lease after each reload")
 	case asksForClientCertificate(o.name):
 		return errors.New("whdev shows no client certificate")
 	}

@@ -25,6 +25,9 @@ func TestThePodsArguments(t *testing.T) {
 		{"command: [java, -Xmx1g, -jar, app.jar, --b]", "--b"},
 		{`command: [sh, -ec, "exec app --b"]`, ""},
 		{"args: [--leader-elect, run, --enable-leader-election=true]", "run"},
+		{"args: [--leader-elect, 'true', -v]", "-v"},
+		{"args: ['--a=localhost:8443', '--b=https://+:8443', '--c=localhost:80', --host=0.0.0.0]",
+			"--a=127.0.0.1:9443 --b=https://127.0.0.1:9443 --c=localhost:80 --host=127.0.0.1"},
 		{"args: [--leader-elect=false, --enable-client-verification=true]", "--leader-elect=false"},
 		{"args: [--db, /data/db, --cache=/tmp/c, -v]", "--cache=/tmp/c -v"},
 		{"args: [--secure-port=8443, --size=8443, --port, '8443']", "--secure-port=9443 --size=8443 --port 9443"},
@@ -53,8 +56,11 @@ func TestPathsInAValue(t *testing.T) {
 
 func TestLeaderElectionStaysWhereItKeepsTheControllersIdle(t *testing.T) {
 	tr := newTrial(t, "args: [--leader-elect]", "")
-	tr.local.CanStandBy = true
+	tr.local.HasRealToken = true
 	got, _ := tr.args()
+	expect(t, got, "")
+	tr.local.IsDryRun = true
+	got, _ = tr.args()
 	expect(t, got, "--leader-elect")
 }
 
@@ -103,7 +109,7 @@ func TestForwardedServicesInAValue(t *testing.T) {
 		"A=user:pw@db/db":                    "user:pw@127.0.0.1:15432/db",
 		"DB_HOST=db":                         "127.0.0.1",
 		"DB_NAME=db":                         "db",
-		"DB_PORT=5432":                       "15432",
+		"METRICS_PORT=5432":                  "5432",
 		"A=db:6000":                          "db:6000",
 		"A=http://api.x.svc.cluster.local/a": "http://127.0.0.1:40080/a",
 		"A=http://api/a":                     "http://api/a",
@@ -124,4 +130,19 @@ func TestForwardedServicesInAValue(t *testing.T) {
 func TestAServiceThatIsNotForwardedIsNoted(t *testing.T) {
 	tr := newTrial(t, `args: ["--a=http://opa.policy.svc/v1", --names=hooks.shop.svc, "--b=r.c.svc:6379"]`, "")
 	expect(t, fmt.Sprint(tr.translate().Unreached), "[svc/policy/opa:80 svc/c/r:6379]")
+}
+
+func TestAPortGoesWithItsHost(t *testing.T) {
+	tr := newTrial(t, `args: [--db-host=db, --db-port=5432, --own-port=5432],
+  env: [{name: PGHOST, value: db.shop.svc}, {name: PGPORT, value: "5432"}]`, "")
+	tr.local.Forwards = []Forward{{Namespace: "shop", Name: "db", Port: 5432, LocalPort: 15432}}
+	args, _ := tr.args()
+	expect(t, tr.env()+" "+args, "PGHOST=127.0.0.1 PGPORT=15432 --db-host=127.0.0.1 --db-port=15432 --own-port=5432")
+}
+
+func TestASubcommandAfterAReplacedSwitchStays(t *testing.T) {
+	tr := newTrial(t, "args: [--debug, serve]", "")
+	tr.local.Args = []string{"--debug=false"}
+	args, _ := tr.args()
+	expect(t, args, "serve --debug=false")
 }

@@ -58,9 +58,10 @@ type Local struct {
 	Args []string
 	// TakesPodArgs is false for a command that has arguments of its own.
 	TakesPodArgs bool
-	// CanStandBy says that leader election works, and that the process will never win it.
-	CanStandBy bool
-	// Exists reports whether this machine has a path.
+	// IsDryRun says that the process may write nothing, and HasRealToken that it finds its
+	// ServiceAccount's files where a pod does. With both it can join a leader election, and never win it.
+	IsDryRun, HasRealToken bool
+	// Exists reports whether this machine has something of its own at a path.
 	Exists func(string) bool
 }
 
@@ -110,7 +111,7 @@ type translation struct {
 // Translate never fails: what cannot be carried is in LeftOut.
 func Translate(spec Spec, data Data, local Local) Settings {
 	t := &translation{spec: spec, local: local, variables: map[string]Text{}, unknown: map[string]bool{}}
-	t.data = t.withLocalCertificates(data)
+	t.data = t.withLocalCertificates(t.withoutKubeconfigs(data))
 	t.addMounts()
 	t.addEnv()
 	t.addArgs()

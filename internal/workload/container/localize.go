@@ -18,9 +18,9 @@ const FirstUnprivilegedPort = 1024
 var (
 	// absolutePath is one within a value, with what stands before it. The path of a URL is none.
 	absolutePath = regexp.MustCompile(`(^|file:(?://)?|[\s=,;:"'@(\[])(/[^/\s=,;:"')\]&][^\s=,;:"')\]&]*)`)
-	// everyInterface is an address that a pod's process listens on.
-	everyInterface = regexp.MustCompile(`^(?:0\.0\.0\.0|\[::\])?:(\d{1,5})$`)
-	namesAPort     = regexp.MustCompile(`(?i)port$`).MatchString
+	// ownAddress is one that a pod's process may listen on: a scheme, every interface or loopback, and a port.
+	ownAddress = regexp.MustCompile(`^(https?://)?(|0\.0\.0\.0|\[::\]|\+|\*|localhost|127\.0\.0\.1):(\d{1,5})$`)
+	namesAPort = regexp.MustCompile(`(?i)port$`).MatchString
 )
 
 func pathsIn(value string) (paths []string) {
@@ -72,28 +72,34 @@ func (t *translation) missingMountIn(value string) (mountPath string, found bool
 	return "", false
 }
 
-// withLocalAddress moves the webhook to its local port. It keeps every listener on loopback, since
-// a pod's interfaces are not open to the laptop's network, and gives it a port that needs no root.
+// withLocalAddress moves the webhook to its local port. It turns an address on every interface into one on
+// loopback, since a pod's interfaces are not open to the laptop's network, and gives that a port that needs no root.
 func (t *translation) withLocalAddress(name, value string) string {
-	webhooksPort := strconv.Itoa(int(t.spec.Workload.Port()))
+	webhooksPort := t.spec.Workload.Port()
+	isWebhooks := func(port string) bool { return webhooksPort != 0 && port == strconv.Itoa(int(webhooksPort)) }
 	localPort := strconv.Itoa(int(t.local.Port))
-	isKnown := t.spec.Workload.Port() != 0
-	if isKnown && value == webhooksPort && namesAPort(name) {
+	address := ownAddress.FindStringSubmatch(value)
+	switch {
+	case isWebhooks(value) && namesAPort(name):
 		return localPort
-	}
-	address := everyInterface.FindStringSubmatch(value)
-	if address == nil {
+	case value == "0.0.0.0":
+		return loopback
+	case address == nil:
 		return value
 	}
-	port := address[1]
+
+	scheme, host, port := address[1], address[2], address[3]
 	number, _ := strconv.Atoi(port) // it is digits
+	isLoopback := host == "localhost" || host == loopback
 	switch {
-	case isKnown && port == webhooksPort:
+	case isWebhooks(port):
 		port = localPort
+	case isLoopback: // which may as well be a sidecar's
+		return value
 	case number < FirstUnprivilegedPort:
 		port = "0"
 	}
-	return net.JoinHostPort(loopback, port)
+	return scheme + net.JoinHostPort(loopback, port)
 }
 
 // LocalPort is the port that a stand-in for the container will listen on if it is told no other, or 0

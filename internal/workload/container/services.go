@@ -63,9 +63,29 @@ func (t *translation) forwardFor(m mention) (Forward, bool) {
 	return Forward{}, false
 }
 
+// isPortOf reports whether a variable or flag such as DB_PORT has a sibling such as DB_HOST that names the Service.
+func (t *translation) isPortOf(f Forward, name string) bool {
+	prefix, isPort := strings.CutSuffix(strings.ToLower(name), "port")
+	if !isPort || prefix == "" {
+		return false
+	}
+	namesService := func(otherName, value string) bool {
+		isSibling := strings.HasPrefix(strings.ToLower(otherName), prefix) && namesAHost(otherName)
+		return isSibling && slices.Contains(f.Hosts(t.spec.Workload.Namespace), value)
+	}
+	for otherName, text := range t.variables {
+		if namesService(otherName, text.Value) {
+			return true
+		}
+	}
+	args, _ := t.spec.arguments()
+	isHostFlag := func(o option) bool { return o.value != nil && namesService(o.name, *o.value) }
+	return slices.ContainsFunc(optionsIn(args), isHostFlag)
+}
+
 func (t *translation) withLocalServices(name, value string) string {
 	for _, f := range t.local.Forwards {
-		if namesAPort(name) && value == strconv.Itoa(int(f.Port)) {
+		if value == strconv.Itoa(int(f.Port)) && t.isPortOf(f, name) {
 			return strconv.Itoa(int(f.LocalPort))
 		}
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 // This file finds the pod's serving certificate, and puts whdev's in its place.
-// The pod's own key then never reaches the disk, and manifests need not have one.
+// Manifests then need not have one.
 
 const (
 	controllerRuntimeDir = "/tmp/k8s-webhook-server/serving-certs"
@@ -27,7 +27,7 @@ const (
 var (
 	suggestsCertificate = regexp.MustCompile(`(?i)cert|tls|ssl`).MatchString
 	suggestsServing     = regexp.MustCompile(`(?i)webhook|serving|admission`).MatchString
-	suggestsCA          = regexp.MustCompile(`(?i)(^|[^a-z])(root)?ca(cert|bundle|[^a-z]|$)`).MatchString
+	suggestsCA          = regexp.MustCompile(`(?i)(^|[^a-z])(root)?ca(certs?|bundle)?([^a-z]|$)`).MatchString
 	suggestsKey         = regexp.MustCompile(`(?i)key`).MatchString
 	suggestsPEM         = regexp.MustCompile(`(?i)\.(crt|pem|key)$|^(cert|key|ca)$`).MatchString
 )
@@ -35,10 +35,13 @@ var (
 // Pair is a certificate with its key and its CA, in PEM.
 type Pair struct{ Cert, Key, CA []byte }
 
-// partFor guesses from a file's name which part it holds.
-func (p Pair) partFor(name string) []byte {
+// partFor tells which part a file holds from its original content, which may be empty, and from its name.
+func (p Pair) partFor(name string, original []byte) []byte {
+	hasKey := bytes.Contains(original, []byte("PRIVATE KEY-----"))
 	switch {
-	case suggestsKey(name):
+	case hasKey && bytes.Contains(original, []byte("CERTIFICATE-----")):
+		return slices.Concat(p.Key, p.Cert)
+	case hasKey || suggestsKey(name):
 		return p.Key
 	case suggestsCA(name):
 		return p.CA
@@ -86,20 +89,25 @@ func (t *translation) findServingSecret(data Data) (found workload.Source) {
 	best := noEvidence
 	for _, v := range t.spec.volumes() {
 		for _, projection := range v.projections {
-			source := referenceOfFiles(projection).Source
-			if source.Kind != workload.Secret {
+			ref := referenceOfFiles(projection)
+			if ref.Kind != workload.Secret {
 				continue
 			}
-			if sure := t.evidenceFor(v, source, data.Contents[source].Data); sure > best {
+			sure := t.evidenceFor(v, ref, data.Contents[ref.Source].Data)
+			isTiedGuess := sure == best && sure != certain && ref.Source != found
+			switch {
+			case sure > best:
 				best = sure
-				found = source
+				found = ref.Source
+			case isTiedGuess:
+				found = workload.Source{}
 			}
 		}
 	}
 	return found
 }
 
-func (t *translation) evidenceFor(v volume, secret workload.Source, data map[string][]byte) evidence {
+func (t *translation) evidenceFor(v volume, secret reference, data map[string][]byte) evidence {
 	if _, isDefault := Below(controllerRuntimeDir, v.MountPath); isDefault {
 		return certain
 	}
@@ -114,8 +122,11 @@ func (t *translation) evidenceFor(v volume, secret workload.Source, data map[str
 	keys := slices.Collect(maps.Keys(data))
 	awaitsPair := len(keys) == 0 || slices.ContainsFunc(keys, suggestsPEM)
 	names := strings.Join([]string{secret.Name, v.Name, v.MountPath}, " ")
+	isDispensable := secret.optional && len(keys) == 0
 	switch {
-	case len(found) > 0 || !awaitsPair || !suggestsCertificate(names):
+	case len(found) > 0 || !awaitsPair || isDispensable:
+		return noEvidence
+	case !suggestsCertificate(names) || suggestsCA(names):
 		return noEvidence
 	case suggestsServing(names):
 		return namedLikeTheWebhooks
@@ -142,50 +153,76 @@ func (t *translation) withLocalPair(original map[string][]byte) (data map[string
 	data = map[string][]byte{}
 	maps.Copy(data, original)
 	for _, key := range replaced {
-		data[key] = t.local.Serving.partFor(key)
+		data[key] = t.local.Serving.partFor(key, original[key])
 	}
 	return data, replaced
 }
 
-// expectedServingKeys are those of a TLS Secret, and any that the container asks for by name.
+// standardNames are the keys of a TLS Secret.
+func standardNames() []string { return []string{certs.CertFile, certs.KeyFile, certs.CAFile} }
+
+// expectedServingKeys are the standard ones, and any that the container asks for by name.
 func (t *translation) expectedServingKeys() []string {
-	keys := []string{corev1.TLSCertKey, corev1.TLSPrivateKeyKey, certs.CAFile}
-	values := slices.Concat(t.spec.Container.Command, t.spec.Container.Args)
-	for _, variable := range t.spec.Container.Env {
-		values = append(values, variable.Value)
-	}
+	keys := standardNames()
 	for _, v := range t.spec.volumes() {
 		for _, projection := range v.projections {
 			if ref := referenceOfFiles(projection); ref.Source == t.servingSecret {
-				keys = append(keys, keysAskedOf(v, ref, values)...)
+				keys = append(keys, t.spec.keysAskedOf(v, ref)...)
 			}
 		}
 	}
 	return keys
 }
 
-func keysAskedOf(v volume, ref reference, values []string) (keys []string) {
+func (s Spec) keysAskedOf(v volume, ref reference) []string {
+	keys := s.filesNamedIn(v.MountPath)
 	for _, item := range ref.items {
 		keys = append(keys, item.Key)
 	}
 	if v.SubPath != "" {
 		keys = append(keys, path.Base(v.SubPath))
 	}
-	for _, value := range values {
-		for _, named := range pathsIn(value) {
-			if path.Dir(named) == v.MountPath {
-				keys = append(keys, path.Base(named))
-			}
-		}
-	}
 	return keys
 }
 
-// servingMount is for a volume that a CSI driver fills with a certificate.
+// filesNamedIn returns those of a directory that the container's arguments and variables name.
+func (s Spec) filesNamedIn(dir string) (names []string) {
+	values := slices.Concat(s.Container.Command, s.Container.Args)
+	for _, variable := range s.Container.Env {
+		values = append(values, variable.Value)
+	}
+	for _, value := range values {
+		for _, named := range pathsIn(value) {
+			if path.Dir(named) == dir {
+				names = append(names, path.Base(named))
+			}
+		}
+	}
+	return names
+}
+
+// getsCertificateElsewhere reports whether a CSI driver or an init container puts the pair in a volume.
+func (t *translation) getsCertificateElsewhere(v volume) bool {
+	if v.source.CSI != nil {
+		return v.source.CSI.Driver == certManagerDriver
+	}
+	fillsIt := func(first corev1.Container) bool {
+		isIt := func(mount corev1.VolumeMount) bool { return mount.Name == v.Name }
+		return slices.ContainsFunc(first.VolumeMounts, isIt)
+	}
+	isFilled := v.isEmptyDir() && slices.ContainsFunc(t.spec.Workload.Template.Spec.InitContainers, fillsIt)
+	isKey := func(name string) bool { return suggestsKey(name) && suggestsPEM(name) }
+	isAskedForKey := slices.ContainsFunc(t.spec.filesNamedIn(v.MountPath), isKey)
+	holdsPair := isAskedForKey || v.MountPath == controllerRuntimeDir
+	return isFilled && holdsPair && t.servingSecret.Name == ""
+}
+
 func (t *translation) servingMount(v volume) Mount {
 	mount := Mount{Path: v.MountPath, From: "whdev's certificate", Files: map[string]File{}}
-	for _, name := range []string{certs.CertFile, certs.KeyFile, certs.CAFile} {
-		mount.Files[name] = File{Data: t.local.Serving.partFor(name), Mode: modeOf(nil)}
+	for _, name := range append(standardNames(), t.spec.filesNamedIn(v.MountPath)...) {
+		if suggestsPEM(name) {
+			mount.Files[name] = File{Data: t.local.Serving.partFor(name, nil), Mode: modeOf(nil)}
+		}
 	}
 	return mount
 }

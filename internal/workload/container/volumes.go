@@ -140,7 +140,7 @@ func (s Spec) MountPaths() (paths []string) {
 
 func (t *translation) addMounts() {
 	for _, v := range t.spec.volumes() {
-		isScratch := v.isEmptyDir()
+		isScratch := v.isEmptyDir() && !t.getsCertificateElsewhere(v)
 		if isScratch && t.local.Exists(v.MountPath) {
 			continue // such as /tmp, for which this machine's serves
 		}
@@ -163,7 +163,7 @@ func (t *translation) mountOf(v volume) (Mount, error) {
 	switch {
 	case v.MountPath == "/":
 		return mount, errors.New("no volume can take the place of the root directory")
-	case v.source.CSI != nil && v.source.CSI.Driver == certManagerDriver:
+	case t.getsCertificateElsewhere(v):
 		return t.servingMount(v), nil
 	case v.projections == nil && v.source.Projected == nil:
 		return mount, errors.New("whdev carries only ConfigMap, Secret, projected, downward and emptyDir volumes")

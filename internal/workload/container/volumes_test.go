@@ -91,3 +91,39 @@ func TestWhichSecretIsTheServingCertificate(t *testing.T) {
 	tr.has(workload.Secret, "s1", "password=a")
 	expect(t, tr.files(), "/webhook-certs/password=a /webhook-tls/tls.crt="+clients)
 }
+
+func TestASecretIsNotTakenForTheServingOneOnAWeakGuess(t *testing.T) {
+	const mounts = "volumeMounts: [{name: a, mountPath: /a}, {name: b, mountPath: /b}]"
+	for _, secrets := range [][2]string{
+		{"secretName: cacerts", "secretName: own-tls, optional: true"},
+		{"secretName: one-tls", "secretName: other-tls"},
+	} {
+		volumes := fmt.Sprintf("volumes: [{name: a, secret: {%s}}, {name: b, secret: {%s}}]", secrets[0], secrets[1])
+		expect(t, newTrial(t, mounts, volumes).files(), "")
+	}
+}
+
+func TestAFileWithKeyAndCertificateGetsBoth(t *testing.T) {
+	tr := newTrial(t, "volumeMounts: [{name: a, mountPath: /a}]", "volumes: [{name: a, secret: {secretName: s}}]")
+	const key = "-----BEGIN " + "PRIVATE KEY-----\nAA==\n-----END " + "PRIVATE KEY-----\n"
+	tr.has(workload.Secret, "s", "both.pem="+key+certificateFor(t, "hooks.shop.svc"))
+	expect(t, tr.files(), "/a/both.pem=KEYCERT")
+}
+
+func TestAPairThatAnInitContainerWouldMakeIsSupplied(t *testing.T) {
+	const container = "args: [--key=/gen/server.key], volumeMounts: [{name: a, mountPath: /gen}]"
+	const volumes = "volumes: [{name: a, emptyDir: {}}]"
+	expect(t, newTrial(t, container, volumes).files(), "")
+	tr := newTrial(t, container, volumes+", initContainers: [{name: i, volumeMounts: [{name: a, mountPath: /out}]}]")
+	expect(t, tr.files(), "/gen/ca.crt=CA /gen/server.key=KEY /gen/tls.crt=CERT /gen/tls.key=KEY")
+}
+
+func TestAProcessThatMayWriteNothingGetsNoKubeconfigOfThePods(t *testing.T) {
+	tr := newTrial(t, "volumeMounts: [{name: a, mountPath: /a}]", "volumes: [{name: a, secret: {secretName: s}}]")
+	const kubeconfig = "{clusters: [{name: a}], users: [{name: a, user: {token: t}}]}"
+	tr.has(workload.Secret, "s", "config="+kubeconfig, "other=clusters")
+	expect(t, tr.files(), "/a/config="+kubeconfig+" /a/other=clusters")
+	tr.local.IsDryRun = true
+	expect(t, tr.files(), "/a/other=clusters")
+	expect(t, strings.Split(tr.leftOut(), ",")[0], "config in the Secret s: it is a kubeconfig")
+}

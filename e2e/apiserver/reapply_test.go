@@ -127,10 +127,11 @@ func TestACRDThatWhdevInstalledFollowsSaves(t *testing.T) {
 	keeps("v2", `"spec":{"a":"one"}`)
 	save(two, h.ScaffoldConversion, "v2", "v1")
 	keeps("v2", `"b":"two"`)
+	u.Eventually("the old object is read", func() error { return u.Get(u.Things(group, "v2") + "/old").Err })
+	u.Must(u.Delete(u.Things(group, "v2") + "/old").Err) // or the storage version would stay
 	save(two, h.ScaffoldConversion, "v2")
 	u.Contains(up.Output(), "keeps v1, which the input no longer has")
-	u.Eventually("the old object is read", func() error { return u.Get(u.Things(group, "v2") + "/old").Err })
-	u.Must(u.Delete(u.Things(group, "v2") + "/old").Err)
+	u.Must(u.Get(h.CRDPath(group)).Has(`"storedVersions":["v1","v2"]`))
 	up.Stop()
 	u.Lacks(up.Output(), "differs from the input", "rebuilding")
 
@@ -164,4 +165,27 @@ func TestManyAbsentCRDsTakeOneLine(t *testing.T) {
 	up := u.Up("-f", "a.yaml", "-f", "b.yaml", "--mutate", "secrets=/", "--to", u.FreePort())
 	u.Contains(up.Output(), "2 CRDs with a conversion webhook are not installed (things.absent-a.example.com and")
 	u.Lacks(up.Output(), "stay as they are")
+}
+
+func TestFollowingASaveLosesNoObject(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	const group, fields = "guarded.example.com", "a: {type: string}"
+	t.Cleanup(func() { u.RemoveCRD("things." + group) })
+	u.Write("crd.yaml", gadgets(group, fields, h.ScaffoldConversion, "v2", "v1"))
+	to := u.Webhook(h.Exchange.ConvertUnchanged)
+	up := u.Up("-f", "crd.yaml", "--install-crds", "--mutate", "secrets=/", "--to", to)
+	u.Must(u.Create(h.Thing(group, "v1", "a")).Err)
+
+	u.Write("crd.yaml", gadgets(group, fields, h.ScaffoldConversion, "v1", "v2"))
+	up.Await("keeps v1 as its storage version")
+	up.Await("the registration is updated")
+	u.Write("crd.yaml", gadgets(group, "other: {type: string}", "{strategy: None}", "v2"))
+	up.Await("does not follow the input, which has no conversion webhook")
+	up.Await("the registration is updated")
+	up.Stop()
+
+	u.Must(u.Get(h.CRDPath(group)).Has(`"strategy":"Webhook"`, `"storedVersions":["v1"]`))
+	u.Eventually("it is read without whdev", func() error { return u.Get(u.Things(group, "v1")).Has(`"a":"one"`) })
+	u.Must(u.Delete(u.Things(group, "v1") + "/a").Err)
 }

@@ -107,7 +107,9 @@ func TestWildcardsDoNotBlockWhdev(t *testing.T) {
 	u.Contains(u.Run(0, "status").Stdout, up.Ready.Run, "alive")
 	up.Stop()
 	u.Must(u.Leftovers())
-	u.Lacks(u.Accepted(u.Get(names.CRDsPath+"/things.wild.example.com")), "whdev.dev", "managed-by", "ownerReferences")
+	left := u.Accepted(u.Get(names.CRDsPath + "/things.wild.example.com"))
+	u.Contains(left, names.InstalledAnnotation)
+	u.Lacks(strings.ReplaceAll(left, names.InstalledAnnotation, ""), "whdev.dev", "managed-by", "ownerReferences")
 }
 
 func TestBadInputTouchesNothing(t *testing.T) {

@@ -32,7 +32,9 @@ func readUpWith(t *testing.T, file, commandLine string) *upFlags {
 func TestAChoiceOnTheCommandLineOverrulesItsAlternativesInTheFile(t *testing.T) {
 	cluster := func(o *upFlags) string { return fmt.Sprint(o.Sandbox, o.Cluster.Flags()) }
 	scope := func(o *upFlags) string { return fmt.Sprint(o.Registered.AllNamespaces, o.Registered.Namespaces) }
-	sources := func(o *upFlags) string { return fmt.Sprint(o.Registered.Sources) }
+	sources := func(o *upFlags) string {
+		return fmt.Sprint(o.Registered.Files, o.Registered.Helm.Values, o.Registered.Mutate, o.Registered.Validate)
+	}
 	command := func(o *upFlags) string { return fmt.Sprint(o.Process.Command) }
 	tests := []struct {
 		file, commandLine string
@@ -47,7 +49,7 @@ func TestAChoiceOnTheCommandLineOverrulesItsAlternativesInTheFile(t *testing.T) 
 		{"namespace: [a, b]", "-n c,d", scope, "false [c d]"},
 		{"namespace: a", "-A", scope, "true []"},
 		{"all-namespaces: true", "-n a", scope, "false [a]"},
-		{"{filename: a, validate: b}", "--mutate c", sources, "{[] [c] []}"},
+		{"{filename: a, values: v, validate: b}", "--mutate c", sources, "[] [] [c] []"},
 		{"command: python app.py", "", command, "[python app.py]"},
 		{"command: python app.py", "-- go run .", command, "[go run .]"},
 	}

@@ -4,11 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 
+	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
+	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/kube/rawclient"
 	"github.com/whdev/whdev/internal/registration/undo"
@@ -44,10 +47,10 @@ func asStored(crd *webhook.CRD) *undo.CRD {
 // update gives the current CRD the names and the versions of the wanted one.
 func (i Installer) update(ctx context.Context, wanted, current *webhook.CRD) (Installed, error) {
 	before := BeforeRedirect(current)
-	installed := Installed{Kept: keepStoredVersions(wanted, before)}
-	if !i.Sandbox && servesOnlyStorage(before) && i.dependsOnRun(ctx, wanted) {
-		serveOnlyStorage(wanted)
+	if !i.Sandbox && losesConversion(wanted, before) {
+		return Installed{NeedsConversion: true}, nil
 	}
+	installed := i.protectObjects(ctx, wanted, before)
 	sameStrategy := wanted.Spec.Conversion.Strategy == before.Spec.Conversion.Strategy
 	sameNames := sameJSON(wanted.Spec.Names, before.Spec.Names)
 	if sameStrategy && sameNames && sameJSON(wanted.Spec.Versions, before.Spec.Versions) {
@@ -81,6 +84,46 @@ func (i Installer) update(ctx context.Context, wanted, current *webhook.CRD) (In
 	}
 	installed.Updated = true
 	return installed, undo.ReleaseFields(ctx, i.Client.API, current.Name)
+}
+
+// losesConversion reports whether objects may be stored in a version that nothing would convert any more.
+// The API server would read them with another version's schema, and the next write would drop their fields.
+func losesConversion(wanted, installed *webhook.CRD) bool {
+	_, had := webhook.ConversionClientConfig(installed)
+	_, has := webhook.ConversionClientConfig(wanted)
+	isOther := func(version string) bool { return version != storageVersion(wanted) }
+	return had && !has && slices.ContainsFunc(installed.Status.StoredVersions, isOther)
+}
+
+// protectObjects changes wanted so that the installed CRD's objects can still be read, also after the run.
+func (i Installer) protectObjects(ctx context.Context, wanted, before *webhook.CRD) Installed {
+	installed := Installed{Kept: keepStoredVersions(wanted, before)}
+	if i.Sandbox || !i.dependsOnRun(ctx, wanted) {
+		return installed
+	}
+	stored := storageVersion(before)
+	if stored != storageVersion(wanted) && i.mayHaveObjects(ctx, before) {
+		installed.KeptStorage = stored
+		for at, version := range wanted.Spec.Versions {
+			wanted.Spec.Versions[at].Storage = version.Name == stored
+		}
+	}
+	if servesOnlyStorage(before) {
+		serveOnlyStorage(wanted)
+	}
+	return installed
+}
+
+func storageVersion(crd *webhook.CRD) string {
+	name, _ := apihelpers.GetCRDStorageVersion(crd) // the API server refuses a CRD without one
+	return name
+}
+
+// mayHaveObjects is true unless a list shows that there are none.
+func (i Installer) mayHaveObjects(ctx context.Context, crd *webhook.CRD) bool {
+	collection := path.Join("/apis", crd.Spec.Group, storageVersion(crd), crd.Spec.Names.Plural)
+	list, err := kube.ListMetadata(ctx, i.Client.Request(http.MethodGet, collection).Param("limit", "1"))
+	return err != nil || len(list.Items) > 0
 }
 
 func sameRole(a, b crdVersion) bool {

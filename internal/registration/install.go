@@ -58,6 +58,10 @@ type Installed struct {
 	Narrowed bool
 	// Kept are the stored versions that the input no longer has.
 	Kept []string
+	// KeptStorage is the storage version, if it stays although the input has another.
+	KeptStorage string
+	// NeedsConversion says that it is left as it is, since its objects need a webhook that the input lacks.
+	NeedsConversion bool
 }
 
 // Install creates the CRDs that are absent, updates those that follow the input, and returns once

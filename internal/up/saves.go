@@ -91,7 +91,7 @@ func (r *run) replan(ctx context.Context, s *session.Session) (planner.Request, 
 	if r.options.needsRestart(options) {
 		r.console.Warn("%s changes more than what is registered; start whdev again for the rest", r.env.Settings)
 	}
-	request, err := r.input.ReadAgain(options.Registered)
+	request, err := r.input.ReadAgain(ctx, options.Registered)
 	if err != nil {
 		return planner.Request{}, registration.Desired{}, err
 	}

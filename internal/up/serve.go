@@ -126,7 +126,9 @@ func (r *run) startSession(ctx context.Context, s *session.Session, lost func(er
 	if err := r.prepareLaunch(ctx); err != nil {
 		return err
 	}
-	r.cluster.Add(s.Planner.Generation)
+	if !r.options.Sandbox { // which goes with all that is in it
+		r.cluster.Add(s.Planner.Generation)
+	}
 	if err := s.OpenRoute(ctx, lost); err != nil {
 		return err
 	}

@@ -96,13 +96,13 @@ func Run(ctx context.Context, options Options, env Environment) error {
 	defer r.atExit.Run()
 
 	steps := []func(context.Context) error{
+		r.startWatchdog,
 		r.generate,
 		r.readInput,
 		r.connect,
 		r.resolveTargets,
 		r.findWorkload,
 		r.openState,
-		r.startWatchdog,
 		r.startCallPath,
 		r.prepareWebhook,
 		r.startInspector,
@@ -134,7 +134,7 @@ func errorField(err error) zap.Field {
 
 // generate comes first, since it may write the input.
 func (r *run) generate(ctx context.Context) error {
-	return r.options.Process.GenerateFirst(ctx, r.console)
+	return r.options.Process.GenerateFirst(ctx, r.console, r.watchdog)
 }
 
 func (r *run) readInput(ctx context.Context) error {
@@ -176,6 +176,7 @@ func (r *run) openState(context.Context) (err error) {
 	log.CaptureClientGo()
 	r.atExit.Push(log.Close)
 	r.log = log.Logger
+	r.watchdog.LogTo(r.debugLogPath())
 	r.log.Info("the run starts", zap.String("run", r.id), zap.String("whdev", r.env.Version))
 
 	r.ca, err = certs.LoadCA(r.dir.CA(), time.Now())
@@ -190,7 +191,6 @@ func (r *run) startWatchdog(context.Context) (err error) {
 		return err
 	}
 	r.atExit.Push(r.watchdog.Close)
-	r.watchdog.LogTo(r.debugLogPath())
 	r.cluster.Watchdog = r.watchdog
 	return nil
 }

@@ -53,7 +53,7 @@ func (w *Watcher) takeEmptied() []string {
 // because it is binary, or whdev's own redirected output.
 func (w *Watcher) fingerprint(path string) (hash uint64, counts bool) {
 	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() || isOwnOutput(info) {
+	if err != nil || !info.Mode().IsRegular() || w.isOwnOutput(info) {
 		return 0, false
 	}
 	file, err := os.Open(path)
@@ -80,8 +80,8 @@ func (w *Watcher) fingerprint(path string) (hash uint64, counts bool) {
 	return maphash.Bytes(w.seed, data[:n]), true
 }
 
-func isOwnOutput(info fs.FileInfo) bool {
-	for _, own := range []*os.File{os.Stdout, os.Stderr} {
+func (w *Watcher) isOwnOutput(info fs.FileInfo) bool {
+	for _, own := range w.ownOutput {
 		if ownInfo, err := own.Stat(); err == nil && os.SameFile(info, ownInfo) {
 			return true
 		}

@@ -75,7 +75,7 @@ type goBuild struct {
 	list []string
 	// isWhole says that whdev runs "go build" itself. The user's own build may read anything.
 	isWhole bool
-	// named are the paths on the command lines.
+	// named are the paths on the command lines of the program and its build.
 	named []string
 	// found is told the files that go into the build, after each listing.
 	found func(files []string)
@@ -90,20 +90,19 @@ func newGoBuild(options Options, found func(files []string)) *goBuild {
 	const fields = "-json=Dir,GoFiles,CgoFiles,EmbedPatterns,EmbedFiles,Module,Standard"
 	b := &goBuild{list: []string{"go", "list", "-e", "-deps", "-buildvcs=false", fields}, found: found}
 	buildArgs, programArgs, isGoRun := splitGoRun(options.Command)
-	scripts := []string{options.Build, options.Generate}
 	if isGoRun && options.Build == "" {
 		b.list[0] = options.Command[0]
 		b.list = append(b.list, buildArgs...)
 		b.isWhole = true
 		flags := slices.DeleteFunc(slices.Clone(buildArgs), IsDirectory) // which is the package
-		b.named = namedPaths(slices.Concat(flags, programArgs, scripts))
+		b.named = namedPaths(slices.Concat(flags, programArgs))
 		return b
 	}
 	if _, err := os.Stat("go.mod"); err != nil {
 		return nil
 	}
 	b.list = append(b.list, "./...")
-	b.named = namedPaths(slices.Concat(options.Command, scripts))
+	b.named = namedPaths(append([]string{options.Build}, options.Command...))
 	return b
 }
 
@@ -201,7 +200,7 @@ func (b *goBuild) reads(ctx context.Context, file string) bool {
 
 func (b *goBuild) isKnownInput(file string) bool {
 	isEmbedded := slices.ContainsFunc(b.packages, func(p goPackage) bool { return p.embeds(file) })
-	if isEmbedded || b.names(file) {
+	if isEmbedded || isAmong(file, b.named) {
 		return true
 	}
 	if !b.isWhole {
@@ -216,8 +215,9 @@ func (b *goBuild) isKnownInput(file string) bool {
 	return isCompiled && isSource(file)
 }
 
-func (b *goBuild) names(file string) bool {
-	return slices.ContainsFunc(b.named, func(named string) bool { return file == named || isBelow(file, named) })
+// isAmong reports whether a file is one of the paths, or below one.
+func isAmong(file string, paths []string) bool {
+	return slices.ContainsFunc(paths, func(named string) bool { return file == named || isBelow(file, named) })
 }
 
 // isSource goes by the extensions that "go help filetype" lists.

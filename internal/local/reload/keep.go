@@ -150,10 +150,20 @@ func (s *Supervisor) onFailedStart(failure error, restart *restartTimer) {
 func (s *Supervisor) reload(ctx context.Context, saved []string) (newer []string, err error) {
 	begun := time.Now()
 	s.Log.Info("reload", zap.Int("files", len(saved)), zap.Strings("changed", saved[:min(len(saved), maxLoggedPaths)]))
-	s.Report.Say("%s changed; reloading", describe(saved))
+	if s.needsSwap() {
+		s.Report.Say("%s changed; reloading", describe(saved))
+	} else {
+		s.Report.Say("%s changed; generating", describe(saved))
+	}
 
 	step := "--generate"
 	generateTook, err := s.generate(ctx, saved)
+	if err == nil && !s.needsSwap() {
+		s.stale.Store(new(""))
+		s.setState("running")
+		s.Report.Say("generated in %s; the code is as it was, so the process goes on", words.Duration(generateTook))
+		return nil, nil
+	}
 	if err == nil {
 		step = "the build"
 		newer, err = s.buildUnlessSaved(ctx)
@@ -179,6 +189,11 @@ func (s *Supervisor) reload(ctx context.Context, saved []string) (newer []string
 	s.reportReload(time.Since(begun), generateTook, buildTook)
 	s.Reloaded()
 	return nil, nil
+}
+
+// needsSwap is false while the process serves the code that a build would give.
+func (s *Supervisor) needsSwap() bool {
+	return s.sources.needsBuild || s.tree == nil || s.startInterrupted
 }
 
 // buildUnlessSaved gives the build up when a newer save comes, and returns that.
@@ -217,6 +232,7 @@ func (s *Supervisor) keepOldCode(ctx context.Context, step string, failure error
 func (s *Supervisor) swap(ctx context.Context) (newer []string, err error) {
 	s.retire(ctx)
 	s.adoptNextRecipe()
+	s.sources.needsBuild = false
 	s.stale.Store(new(""))
 	return s.start(ctx)
 }

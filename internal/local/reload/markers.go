@@ -9,6 +9,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 var (
@@ -23,6 +26,7 @@ var (
 // shape is what controller-gen reads of a Go file, without its layout.
 type shape struct {
 	markers, types string
+	imports        []string
 }
 
 // shapes follows the markers and types of a project's Go files.
@@ -57,7 +61,11 @@ func readShape(path string) (_ shape, parses bool) {
 			types = append(types, strings.Fields(general.Doc.Text()+string(text))...)
 		}
 	}
-	return shape{markers: strings.Join(markers, "\n"), types: strings.Join(types, " ")}, true
+	var imports []string
+	for _, imported := range file.Imports {
+		imports = append(imports, strings.Trim(imported.Path.Value, "`\""))
+	}
+	return shape{markers: strings.Join(markers, "\n"), types: strings.Join(types, " "), imports: imports}, true
 }
 
 // readShapes reads those of the files that are Go's.
@@ -81,23 +89,63 @@ func (all shapes) update(files []string) {
 
 func isGoFile(path string) bool { return filepath.Ext(path) == ".go" }
 
-// has reports whether a file of a directory, or of any if that is empty, has a marker.
-func (all shapes) has(marker *regexp.Regexp, dir string) bool {
-	for file, shape := range all {
-		isInDir := dir == "" || filepath.Dir(file) == dir
-		if isInDir && marker.MatchString(shape.markers) {
+// has reports whether any file has a marker.
+func (all shapes) has(marker *regexp.Regexp) bool {
+	for _, shape := range all {
+		if marker.MatchString(shape.markers) {
 			return true
 		}
 	}
 	return false
 }
 
+// apiDirs are the directories of the API packages, and of the project's packages that those import.
+func (all shapes) apiDirs() sets.Set[string] {
+	importsOf := map[string][]string{}
+	var queue []string
+	for file, shape := range all {
+		dir := filepath.Dir(file)
+		importsOf[dir] = append(importsOf[dir], shape.imports...)
+		if apiMarker.MatchString(shape.markers) {
+			queue = append(queue, dir)
+		}
+	}
+	// An import path ends as its directory does, below the working directory.
+	byEnding := map[string]string{}
+	for dir := range importsOf {
+		byEnding[filepath.ToSlash(shortPath(dir))] = dir
+	}
+
+	found := sets.New(queue...)
+	for ; len(queue) > 0; queue = queue[1:] {
+		for _, imported := range importsOf[queue[0]] {
+			if dir := dirOf(imported, byEnding); dir != "" && !found.Has(dir) {
+				found.Insert(dir)
+				queue = append(queue, dir)
+			}
+		}
+	}
+	return found
+}
+
+// dirOf returns the directory with the longest ending that an import path has, or "".
+func dirOf(imported string, byEnding map[string]string) string {
+	for {
+		_, ending, hasMore := strings.Cut(imported, "/")
+		if dir, isOwn := byEnding[ending]; isOwn || !hasMore {
+			return dir
+		}
+		imported = ending
+	}
+}
+
 // changedSince returns those of the files in which a marker, or a type of an API package, is not as before.
 func (all shapes) changedSince(before shapes, files []string) []string {
+	apiDirs := sync.OnceValue(all.apiDirs)
 	return slices.DeleteFunc(slices.Clone(files), func(file string) bool {
 		if all[file].markers != before[file].markers {
 			return false
 		}
-		return all[file].types == before[file].types || !all.has(apiMarker, filepath.Dir(file))
+		return all[file].types == before[file].types || !apiDirs().Has(filepath.Dir(file))
 	})
 }

@@ -19,6 +19,10 @@ type sources struct {
 	// generates says that there is a generator, and manifests are the files that one would write.
 	generates bool
 	manifests []string
+	// generatorsPaths are those on its command line.
+	generatorsPaths []string
+	// needsBuild says that an input of the build has changed since the process last started.
+	needsBuild bool
 
 	// saved has the Go files as they are now, and generated as the generator last saw them.
 	saved, generated shapes
@@ -33,12 +37,13 @@ type sources struct {
 func newSources(options Options, watcher *Watcher) *sources {
 	saved := readShapes(watcher.files())
 	s := &sources{
-		watcher:   watcher,
-		generates: options.Generate != "",
-		manifests: options.Manifests,
-		saved:     saved,
-		generated: maps.Clone(saved),
-		byHand:    map[string]bool{},
+		watcher:         watcher,
+		generates:       options.Generate != "",
+		manifests:       options.Manifests,
+		generatorsPaths: namedPaths([]string{options.Generate}),
+		saved:           saved,
+		generated:       maps.Clone(saved),
+		byHand:          map[string]bool{},
 	}
 	if options.OnlyBuildInputs {
 		s.goBuild = newGoBuild(options, func(files []string) {
@@ -60,9 +65,14 @@ func (s *sources) keepListed(ctx context.Context) {
 // note takes in a save by the user, and returns those of its files that call for a reload.
 func (s *sources) note(ctx context.Context, files []string) (relevant []string) {
 	s.readAgain(files)
+	if slices.ContainsFunc(files, isGoFile) { // its package may have been imported before it was there
+		s.outdateListing()
+	}
 	for _, file := range files {
 		s.byHand[file] = true
-		if s.goBuild == nil || s.isGeneratorInput(file) || s.goBuild.reads(ctx, file) {
+		isBuildInput := s.isBuildInput(ctx, file)
+		s.needsBuild = s.needsBuild || isBuildInput
+		if isBuildInput || s.isGeneratorInput(file) {
 			relevant = append(relevant, file)
 		}
 	}
@@ -70,6 +80,10 @@ func (s *sources) note(ctx context.Context, files []string) (relevant []string) 
 		s.outdateListing()
 	}
 	return relevant
+}
+
+func (s *sources) isBuildInput(ctx context.Context, file string) bool {
+	return s.goBuild == nil || s.goBuild.reads(ctx, file)
 }
 
 func (s *sources) outdateListing() {
@@ -90,7 +104,7 @@ func (s *sources) readAgain(files []string) {
 	}
 }
 
-func (s *sources) usesControllerGen() bool { return s.saved.has(controllerGenMarker, "") }
+func (s *sources) usesControllerGen() bool { return s.saved.has(controllerGenMarker) }
 
 // isGeneratorInput knows what controller-gen reads of Go files. Any other generator may read any code.
 func (s *sources) isGeneratorInput(file string) bool {
@@ -98,7 +112,7 @@ func (s *sources) isGeneratorInput(file string) bool {
 	case !s.generates:
 		return false
 	case s.goBuild != nil && isSample(file):
-		return s.goBuild.names(file)
+		return isAmong(file, s.generatorsPaths) || isAmong(file, s.goBuild.named)
 	case isGoFile(file) && s.usesControllerGen():
 		return len(s.saved.changedSince(s.generated, []string{file})) > 0
 	}
@@ -113,7 +127,9 @@ func (s *sources) beginGenerating() { s.generated = maps.Clone(s.saved) }
 func (s *sources) endGenerating(ctx context.Context) (wasSaved bool) {
 	written := s.watcher.takePending(ctx)
 	s.saved.update(written)
+	isBuildInput := func(file string) bool { return s.isBuildInput(ctx, file) }
 	s.outdateListing()
+	s.needsBuild = s.needsBuild || slices.ContainsFunc(written, isBuildInput)
 	return slices.ContainsFunc(written, func(file string) bool {
 		isJudgedByShape := isGoFile(file) && s.usesControllerGen()
 		isUsers := isJudgedByShape || s.byHand[file]

@@ -149,3 +149,34 @@ func TestManifestsAreStaleUntilTheyAreWritten(t *testing.T) {
 		}
 	}
 }
+
+func TestAPackageCountsThatIsImportedBeforeItIsThere(t *testing.T) {
+	s := newGoProject(t, Options{Command: []string{"go", "run", "./cmd"}})
+	s.note(t.Context(), write(t, "cmd/more.go", `package main; import _ "app/helper"`))
+	s.note(t.Context(), write(t, "notes.txt", "which has the packages listed"))
+	if s.note(t.Context(), write(t, "helper/helper.go", "package helper")) == nil {
+		t.Error("its first file reloads nothing")
+	}
+}
+
+func TestWhatOnlyTheGeneratorReadsNeedsNoBuild(t *testing.T) {
+	s := newGoProject(t, Options{Command: []string{"go", "run", "./cmd"}, Generate: "gen config"})
+	for _, name := range []string{"test/pod.golden", "config/samples/a.yaml", "cmd/more.go"} {
+		relevant := s.note(t.Context(), write(t, name, "package main"))
+		if relevant == nil || s.needsBuild != isGoFile(name) {
+			t.Errorf("%s: relevant are %q, and it needs a build: %t", name, relevant, s.needsBuild)
+		}
+	}
+}
+
+func TestATypeCountsThatAnAPIPackageImports(t *testing.T) {
+	s := newGoProject(t, Options{Command: []string{"make", "run"}})
+	s.readAgain(write(t, "api/more.go", `package v1; import _ "example.com/app/pkg/common"`))
+	s.readAgain(write(t, "pkg/common/a.go", `package common; import _ "example.com/app/pkg/deeper"`))
+	for dir, counts := range map[string]bool{"common": true, "deeper": true, "other": false} {
+		s.readAgain(write(t, "pkg/"+dir+"/types.go", "package a; type Option struct{}"))
+		if isStale := len(s.outdating()) > 0; isStale != counts {
+			t.Errorf("%s leaves the manifests stale: %t", dir, isStale)
+		}
+	}
+}

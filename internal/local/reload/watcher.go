@@ -30,6 +30,8 @@ type Watcher struct {
 	events  *fsnotify.Watcher
 	seed    maphash.Seed
 	workDir string
+	// ownOutput is taken once, since os.Stderr is set aside while kustomize renders.
+	ownOutput []*os.File
 
 	mu      sync.Mutex
 	ignorer ignorer
@@ -55,16 +57,17 @@ func NewWatcher(ctx context.Context, ignore []string) (*Watcher, error) {
 	changes := make(chan []string)
 	problems := make(chan error, 1)
 	w := &Watcher{
-		Changes:  changes,
-		Problems: problems,
-		settle:   make(chan chan<- []string),
-		events:   events,
-		seed:     maphash.MakeSeed(),
-		workDir:  workDir,
-		ignorer:  newIgnorer(ignore, workDir),
-		named:    map[string]bool{},
-		rootOf:   map[string]string{},
-		content:  map[string]uint64{},
+		Changes:   changes,
+		Problems:  problems,
+		settle:    make(chan chan<- []string),
+		events:    events,
+		seed:      maphash.MakeSeed(),
+		workDir:   workDir,
+		ownOutput: []*os.File{os.Stdout, os.Stderr},
+		ignorer:   newIgnorer(ignore, workDir),
+		named:     map[string]bool{},
+		rootOf:    map[string]string{},
+		content:   map[string]uint64{},
 	}
 	go w.run(ctx, changes, problems)
 	return w, nil

@@ -29,7 +29,6 @@ func (p Planner) addConversions(
 	request Request,
 	fromInput []webhook.CRD,
 ) error {
-	p.remarkOnDrift(ctx, request)
 	asked := request.interceptedCRDs()
 	candidates := slices.Clone(fromInput)
 	for _, name := range asked {

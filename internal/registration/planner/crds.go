@@ -26,7 +26,8 @@ func (p Planner) installer(request Request) registration.Installer {
 	}
 }
 
-func (p Planner) installCRDs(ctx context.Context, request Request) error {
+// installCRDs returns those that it has held back from following the input, and has said so.
+func (p Planner) installCRDs(ctx context.Context, request Request) (heldBack []string, _ error) {
 	all, err := p.installer(request).Install(ctx, request.Input.CRDs)
 	var created, updated []string
 	for _, crd := range all {
@@ -45,15 +46,30 @@ func (p Planner) installCRDs(ctx context.Context, request Request) error {
 		p.Report.Say("updated %s from the input: %s", words.Count(len(updated), "CRD"), words.List(updated))
 	}
 	for _, crd := range all {
-		if crd.Narrowed {
-			p.Report.Say("%s has no conversion webhook in the cluster, so %s", crd.Name, registration.ServesOnlyStorage)
-		}
-		if len(crd.Kept) > 0 {
-			p.Report.WarnOnce("%s keeps %s, which the input no longer has, since objects may be stored in it; "+
-				"migrate them, and then take it out of status.storedVersions", crd.Name, words.List(crd.Kept))
+		p.remarkOnInstalled(crd)
+		if crd.NeedsConversion || crd.KeptStorage != "" {
+			heldBack = append(heldBack, crd.Name)
 		}
 	}
-	return err
+	return heldBack, err
+}
+
+func (p Planner) remarkOnInstalled(crd registration.Installed) {
+	if crd.Narrowed {
+		p.Report.Say("%s has no conversion webhook in the cluster, so %s", crd.Name, registration.ServesOnlyStorage)
+	}
+	if crd.NeedsConversion {
+		p.Report.WarnOnce("%s does not follow the input, which has no conversion webhook: objects may be stored in "+
+			"a version that needs one, and would lose their fields", crd.Name)
+	}
+	if len(crd.Kept) > 0 {
+		p.Report.WarnOnce("%s keeps %s, which the input no longer has, since objects may be stored in it; "+
+			"migrate them, and then take it out of status.storedVersions", crd.Name, words.List(crd.Kept))
+	}
+	if crd.KeptStorage != "" {
+		p.Report.WarnOnce("%s keeps %s as its storage version, since nothing could read its objects between runs; "+
+			"it follows the input once it has none", crd.Name, crd.KeptStorage)
+	}
 }
 
 // drift is an installed CRD that is not as the input has it.
@@ -66,14 +82,14 @@ type drift struct {
 
 // remarkOnDrift says which installed CRDs differ from the input's, since the API server drops a field
 // that its CRD lacks before any webhook sees it.
-func (p Planner) remarkOnDrift(ctx context.Context, request Request) {
+func (p Planner) remarkOnDrift(ctx context.Context, request Request, heldBack []string) {
 	installer := p.installer(request)
 	var mu sync.Mutex
 	var drifts []drift
 	_ = parallel.FirstError(request.Input.CRDs, func(given webhook.CRD) error {
 		installed, err := registration.GetCRD(ctx, p.Client, given.Name)
-		if err != nil {
-			return nil // one that is absent or may not be read is not known to differ
+		if err != nil || slices.Contains(heldBack, given.Name) {
+			return nil //nolint:nilerr // one that is absent or may not be read is not known to differ
 		}
 		if differences := registration.Differences(&given, installed); len(differences) > 0 {
 			mu.Lock()

@@ -54,11 +54,14 @@ func (p Planner) Decide(ctx context.Context, request Request, facts Facts) (regi
 	if err := errors.Join(doublesErr, desired.Validate(ctx, p.Client)); err != nil {
 		return desired, err
 	}
+	var heldBack []string
 	if p.installsCRDs(request) {
-		if err := p.installCRDs(ctx, request); err != nil {
+		heldBack, err = p.installCRDs(ctx, request)
+		if err != nil {
 			return desired, err
 		}
 	}
+	p.remarkOnDrift(ctx, request, heldBack)
 	err = p.addConversions(ctx, &desired, request, selection.Converted)
 	return desired, err
 }

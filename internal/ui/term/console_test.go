@@ -35,7 +35,7 @@ func TestDataAndProgressKeepOneOrder(t *testing.T) {
 	showEverything(NewConsole(&both, &both, false, false))
 	rest := both.String()
 	for _, part := range []string{
-		"✓ cluster      one\n               two (1",
+		"✓ cluster      one (1.0s)\n               two\n",
 		"\nready\n  scope        dev\n\n",
 		"denied",
 		indent + "not today\n",

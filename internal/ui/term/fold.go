@@ -30,6 +30,8 @@ type burstKey struct {
 	codes    string
 	hookType proxy.HookType
 	patch    [sha256.Size]byte
+	// crashedAt is the file and line of a trace.
+	crashedAt string
 }
 
 type burst struct {
@@ -52,6 +54,9 @@ func keyOf(c *records.Call) burstKey {
 	}
 	if c.Verdict == analyze.Patched {
 		key.patch = patchDigest(c)
+	}
+	if trace, hasTrace := analyze.ParseTrace(c.Output); hasTrace {
+		key.crashedAt = trace.Location
 	}
 	for _, finding := range c.Findings {
 		key.codes += " " + string(finding.Code)

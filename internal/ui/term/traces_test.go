@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/internal/diagnose/findings"
 )
@@ -65,4 +66,16 @@ func TestOnlyCallsWithTheSamePatchAreFolded(t *testing.T) {
 	}
 	c.Close()
 	expectParts(t, out.String(), "1 more like it (4)", "   5  15:04:05", "   6  15:04:05")
+}
+
+func TestCrashesOnDifferentLinesAreNotAlike(t *testing.T) {
+	crashAt := func(line string) burstKey {
+		var call records.Call
+		frame := `  File "app.py", line ` + line + ", in f"
+		call.Output = []string{"Traceback (most recent call last):", frame, "KeyError: 1"}
+		return keyOf(&call)
+	}
+	if first := crashAt("3"); first == crashAt("9") || first != crashAt("3") {
+		t.Errorf("got %+v", first)
+	}
 }

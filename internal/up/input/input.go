@@ -4,15 +4,20 @@ package input
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/up/console"
 	"github.com/whdev/whdev/internal/webhook/manifests"
 )
+
+// renderLimit bounds the reading of a saved input, during which the run does not reconcile.
+const renderLimit = 3 * time.Minute
 
 // Input is for one goroutine at a time.
 type Input struct {
@@ -31,28 +36,38 @@ func New(stdin io.Reader, settings string, out *console.Console) *Input {
 	return &Input{reader: manifests.NewReader(stdin).RunningProject(), settings: settings, console: out}
 }
 
-// ReadFirst can be interrupted, since standard input may never end.
-func (in *Input) ReadFirst(ctx context.Context, options planner.Options) error {
+// ReadFirst has no time limit, since a program may take long to write to standard input.
+func (in *Input) ReadFirst(ctx context.Context, options planner.Options) (err error) {
+	in.Request, err = in.readUntilDone(ctx, options)
+	return err
+}
+
+// ReadAgain also watches the files that the input now has, since their next save may mend an error.
+func (in *Input) ReadAgain(ctx context.Context, options planner.Options) (planner.Request, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, renderLimit, fmt.Errorf("it is not rendered within %s", renderLimit))
+	defer cancel()
+	request, err := in.readUntilDone(ctx, options)
+	in.watchFiles(in.lastRead.Files)
+	return request, err
+}
+
+// readUntilDone can be interrupted, although standard input and the programs that render cannot.
+func (in *Input) readUntilDone(ctx context.Context, options planner.Options) (planner.Request, error) {
+	var request planner.Request
+	var loaded *manifests.Input
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		in.Request, in.lastRead, err = in.read(options)
+		request, loaded, err = in.read(options)
 		done <- err
 	}()
 	select {
 	case err := <-done:
-		return err
+		in.lastRead = loaded
+		return request, err
 	case <-ctx.Done():
-		return context.Cause(ctx)
+		return planner.Request{}, context.Cause(ctx)
 	}
-}
-
-// ReadAgain also watches the files that the input now has, since their next save may mend an error.
-func (in *Input) ReadAgain(options planner.Options) (planner.Request, error) {
-	request, loaded, err := in.read(options)
-	in.lastRead = loaded
-	in.watchFiles(loaded.Files)
-	return request, err
 }
 
 func (in *Input) read(options planner.Options) (_ planner.Request, loaded *manifests.Input, err error) {

@@ -46,7 +46,7 @@ func TestABrokenSaveKeepsTheLastGoodRequestAndIsWatched(t *testing.T) {
 	}
 	in.Watch(t.Context())
 
-	if _, err := in.ReadAgain(reading("next.txt")); err == nil {
+	if _, err := in.ReadAgain(t.Context(), reading("next.txt")); err == nil {
 		t.Fatal("a broken file is read")
 	}
 	if got := in.Project().Objects; len(got) != 1 || got[0].Name != "manager" {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/whdev/whdev/internal/local/reload"
+	"github.com/whdev/whdev/internal/registration/watchdog"
 	"github.com/whdev/whdev/internal/up/console"
 )
 
@@ -54,12 +55,13 @@ func (f CommandFlags) muted() (all *regexp.Regexp, err error) {
 }
 
 // GenerateFirst runs --generate, if it is given. It comes before the input is read, which may be stale or absent.
-func (f CommandFlags) GenerateFirst(ctx context.Context, out *console.Console) error {
+func (f CommandFlags) GenerateFirst(ctx context.Context, out *console.Console, cleaner *watchdog.Watchdog) error {
 	if f.Generate == "" {
 		return nil
 	}
 	start := time.Now()
-	if err := reload.Generate(ctx, reload.Options{Generate: f.Generate, Report: out}); err != nil {
+	options := reload.Options{Generate: f.Generate, Report: out, Tree: cleaner.Tree}
+	if err := reload.Generate(ctx, options); err != nil {
 		return CommandError{err}
 	}
 	out.Step("generate", "done", time.Since(start))

@@ -154,3 +154,11 @@ func TestOnlyUpLetsAKustomizationChooseWhatHelmRuns(t *testing.T) {
 	_, err := NewReader(nil).RunningProject().Read([]string{"."})
 	must(t, err)
 }
+
+func TestPartOfAValueIsMaskedToo(t *testing.T) {
+	sets := []string{"password=*hunter2", "a=&opensesame"}
+	got := maskValues("unknown anchor 'hunter2' in map[opensesame:nil]", nil, sets)
+	if got != "unknown anchor '<value>' in map[<value>:nil]" {
+		t.Errorf("got %s", got)
+	}
+}

@@ -63,7 +63,10 @@ func mergeValues(into, from jsondoc.Object) {
 	}
 }
 
-var secretKey = regexp.MustCompile(`(?i)pass|secret|token|key|credential|auth`)
+var (
+	secretKey = regexp.MustCompile(`(?i)pass|secret|token|key|credential|auth`)
+	valueWord = regexp.MustCompile(`[\pL\pN]+`)
+)
 
 // maskValues takes the user's values out of helm's words. It leaves short ones, such as true or 443,
 // unless their key sounds secret.
@@ -78,6 +81,13 @@ func maskValues(text string, values jsondoc.Value, sets []string) string {
 		if soundsSecret || len(value) >= shortest {
 			quoted := strconv.Quote(value)
 			masked = append(masked, value, quoted[1:len(quoted)-1], base64.StdEncoding.EncodeToString([]byte(value)))
+		}
+		// A YAML parser quotes what follows an indicator such as * or {.
+		for _, word := range valueWord.FindAllString(value, -1) {
+			isSecrets := soundsSecret && len(word) > shortestSecret
+			if isSecrets || len(word) >= shortest {
+				masked = append(masked, word)
+			}
 		}
 	}
 	jsondoc.Walk(values, func(path jsondoc.Path, value jsondoc.Value) bool {

@@ -101,7 +101,9 @@ func compare(rule Rule, r kube.Resource) *mismatch {
 	}
 
 	spelledOut := func(pattern string) bool { return namesResource(pattern, r) && !strings.HasPrefix(pattern, "*") }
-	meantByName := gap.slip != noSlip || slices.ContainsFunc(rule.Resources, spelledOut)
+	isAllOfAnotherGroup := !inGroup && slices.Equal(rule.Resources, []string{"*"})
+	hasSlip := gap.slip != noSlip && !isAllOfAnotherGroup
+	meantByName := hasSlip || slices.ContainsFunc(rule.Resources, spelledOut)
 	if inGroup {
 		gap.near = meantByName || covered
 	} else {

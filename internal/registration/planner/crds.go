@@ -89,7 +89,7 @@ func (p Planner) remarkOnDrift(ctx context.Context, request Request, heldBack []
 	_ = parallel.FirstError(request.Input.CRDs, func(given webhook.CRD) error {
 		installed, err := registration.GetCRD(ctx, p.Client, given.Name)
 		if err != nil || slices.Contains(heldBack, given.Name) {
-			return nil //nolint:nilerr // one that is absent or may not be read is not known to differ
+			return nil // one that is absent or may not be read is not known to differ
 		}
 		if differences := registration.Differences(&given, installed); len(differences) > 0 {
 			mu.Lock()

@@ -54,6 +54,8 @@ func TestTheCommandReachesAServiceAndAPod(t *testing.T) {
 	up := u.Up(slices.Concat(flags, forwards, u.InsideCommand())...)
 	const fetch = "curl -sS --noproxy '*' "
 	u.AwaitInside(fetch+"$STORE", "one")
+	manyAtOnce := "for i in $(seq 12); do " + fetch + "$STORE $STORE $STORE & done | grep -cx one"
+	u.Equal(u.Inside(manyAtOnce), "36")
 
 	// The gateway carries exec, as the ServiceAccount.
 	client, err := kube.Connect(kube.Selection{Kubeconfig: u.Inside("echo $KUBECONFIG")})

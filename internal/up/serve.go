@@ -123,14 +123,19 @@ func (r *run) startSession(ctx context.Context, s *session.Session, lost func(er
 	if err := s.Plan(ctx, r.input.Request); err != nil {
 		return err
 	}
-	if err := r.prepareLaunch(ctx); err != nil {
+	awaitLaunch, err := r.prepareLaunch(ctx, lost)
+	if err != nil {
 		return err
 	}
 	if !r.options.Sandbox { // which goes with all that is in it
 		r.cluster.Add(s.Planner.Generation)
 	}
 	if err := s.OpenRoute(ctx, lost); err != nil {
-		return err
+		lost(err)
+	}
+	awaitLaunch()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
 	// A manager may list its own custom resources before it listens, so conversions come before the process.
 	if err := s.Redirect(ctx); err != nil {

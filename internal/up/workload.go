@@ -3,6 +3,7 @@ package up
 import (
 	"cmp"
 	"context"
+	"sync"
 
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/registration/planner"
@@ -98,16 +99,23 @@ func (r *run) newLaunch() {
 	r.atExit.Push(r.launch.Close)
 }
 
-// prepareLaunch does nothing after the first session.
-func (r *run) prepareLaunch(ctx context.Context) error {
+// prepareLaunch works in the background, since the relay takes longer, and tells lost of a failure.
+// It does nothing after the first session.
+func (r *run) prepareLaunch(ctx context.Context, lost func(error)) (await func(), _ error) {
+	var preparing sync.WaitGroup
 	if r.launch == nil || r.launch.IsPrepared() {
-		return nil
+		return preparing.Wait, nil
 	}
 	finder, err := r.locate(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return r.launch.Prepare(ctx, finder)
+	preparing.Go(func() {
+		if err := r.launch.Prepare(ctx, finder); err != nil {
+			lost(err)
+		}
+	})
+	return preparing.Wait, nil
 }
 
 // followSave hands the saved input on, for the pod's settings.

@@ -27,6 +27,8 @@ const (
 	maxConnections = 256
 	// lingerLimit is how long a pod may go on sending to a process that has closed its half.
 	lingerLimit = 10 * time.Minute
+	// closeWait is how long a process gets to close its half after the pod has.
+	closeWait = time.Second
 )
 
 // Options are what a Forwarder is given.
@@ -45,11 +47,6 @@ type Forwarder struct {
 	target  Target
 	// endpoint is the pod that took the last connection.
 	endpoint atomic.Pointer[endpoint]
-}
-
-type endpoint struct {
-	pod  string
-	port int
 }
 
 // Start serves until ctx ends. The Service must exist, and need not have a ready pod yet.
@@ -167,44 +164,56 @@ func (f *Forwarder) serve(ctx context.Context, listener *net.TCPListener) {
 // carry copies both ways until the pod has closed, or the process has gone.
 func (f *Forwarder) carry(ctx context.Context, local *net.TCPConn) error {
 	defer func() { _ = local.Close() }()
-	remote, err := f.dial(ctx)
+	to, remote, err := f.dial(ctx)
 	if err != nil {
 		return err
 	}
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	context.AfterFunc(ctx, func() { _ = remote.Close() })
+	spare := context.AfterFunc(ctx, func() { _ = remote.Close() })
 
+	sent := make(chan struct{})
 	go func() {
 		defer hangUp()
 		if _, err := io.Copy(remote, local); err == nil && remote.CloseWrite() == nil {
+			close(sent)
 			_ = timeouts.Sleep(ctx, lingerLimit)
 		}
 	}()
-	if received, err := io.Copy(local, remote); received == 0 && ctx.Err() == nil {
-		f.endpoint.Store(nil) // the pod may be on its way out
+	received, err := io.Copy(local, remote)
+	if received == 0 && ctx.Err() == nil {
+		f.endpoint.CompareAndSwap(to, nil) // the pod may be on its way out
 		return err
+	}
+	if err != nil || local.CloseWrite() != nil {
+		return nil //nolint:nilerr // the process sees that its connection has broken
+	}
+
+	select {
+	case <-sent:
+		if spare() {
+			to.keep(remote.Release())
+		}
+	case <-ctx.Done():
+	case <-time.After(closeWait):
 	}
 	return nil
 }
 
 // dial tries the pod of the last connection, and then looks for one anew.
-func (f *Forwarder) dial(ctx context.Context) (*kube.Conn, error) {
+func (f *Forwarder) dial(ctx context.Context) (*endpoint, *kube.Conn, error) {
 	if last := f.endpoint.Load(); last != nil {
-		if conn, err := f.dialPod(ctx, last); err == nil {
-			return conn, nil
+		if conn, err := last.dial(ctx, f.options.Cluster()); err == nil {
+			return last, conn, nil
 		}
 	}
 	next, err := f.findEndpoint(ctx)
 	f.endpoint.Store(next)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return f.dialPod(ctx, next)
-}
-
-func (f *Forwarder) dialPod(ctx context.Context, to *endpoint) (*kube.Conn, error) {
-	return f.options.Cluster().Pod(f.Namespace, to.pod).Dial(ctx, to.port)
+	conn, err := next.dial(ctx, f.options.Cluster())
+	return next, conn, err
 }
 
 func (f *Forwarder) findEndpoint(ctx context.Context) (*endpoint, error) {
@@ -227,5 +236,5 @@ func (f *Forwarder) findEndpoint(ctx context.Context) (*endpoint, error) {
 	if number == 0 {
 		return nil, fmt.Errorf("the pod %s has no port named %s", pod.Name, port.TargetPort.StrVal)
 	}
-	return &endpoint{pod: pod.Name, port: int(number)}, nil
+	return &endpoint{namespace: pod.Namespace, pod: pod.Name, port: int(number)}, nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/whdev/whdev/internal/workload/container"
 )
 
-// maxNamed is how many variables the receipt names.
+// maxNamed is how many variables the receipt names, and how many mounts.
 const maxNamed = 24
 
 // receipt says what the command has of its pod, and what not. It shows no variable's value.
@@ -44,16 +44,20 @@ func (l *Launch) receipt() string {
 	return strings.Join(lines, "\n")
 }
 
+func shorten(items []string) []string {
+	if len(items) <= maxNamed {
+		return items
+	}
+	return append(items[:maxNamed], fmt.Sprintf("and %d more", len(items)-maxNamed))
+}
+
 func (l *Launch) envLines() (lines []string) {
 	var names []string
 	for _, variable := range l.pod.settings.Env {
 		names = append(names, variable.Name)
 	}
-	if len(names) > maxNamed {
-		names = append(names[:maxNamed], fmt.Sprintf("and %d more", len(names)-maxNamed))
-	}
 	if len(names) > 0 {
-		lines = append(lines, strings.Join(names, ", "))
+		lines = append(lines, strings.Join(shorten(names), ", "))
 	}
 	if overruled := l.pod.settings.Overruled; len(overruled) > 0 {
 		lines = append(lines, "your own value stands for "+strings.Join(overruled, ", "))
@@ -66,6 +70,7 @@ func (l *Launch) fileLines() (lines []string) {
 	for _, mount := range mounts {
 		lines = append(lines, mount.Path+": "+mount.From)
 	}
+	lines = shorten(lines)
 	switch {
 	case len(mounts) == 0:
 		return nil

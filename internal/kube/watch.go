@@ -11,10 +11,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	watchtools "k8s.io/client-go/tools/watch"
+
+	"github.com/whdev/whdev/internal/base/timeouts"
 )
 
-// rewatchPause is the pause before a watch that has ended is opened again.
-const rewatchPause = 2 * time.Second
+const (
+	// rewatchPause is the pause before a watch that has ended is opened again.
+	rewatchPause = 2 * time.Second
+	// forbiddenPause keeps a user who may not watch from filling the audit log.
+	forbiddenPause = time.Minute
+)
 
 // Watch is WatchIn for a cluster-scoped object.
 func (c *Client) Watch(
@@ -44,13 +50,11 @@ func (c *Client) WatchIn(
 		}
 		return false, nil
 	}
-	ctx, giveUp := context.WithCancel(ctx)
-	defer giveUp()
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		// Without a resourceVersion a watch starts from the current state, so it is never too old.
 		events, err := objects.Watch(ctx, metav1.SingleObject(metav1.ObjectMeta{Name: watched.Name}))
-		if apierrors.IsForbidden(err) { // asking again and again would fill the audit log
-			giveUp()
+		if apierrors.IsForbidden(err) {
+			_ = timeouts.Sleep(ctx, forbiddenPause)
 		}
 		if err == nil {
 			_, _ = watchtools.UntilWithoutRetry(ctx, events, report) // however it ends, the next one follows

@@ -124,8 +124,8 @@ func TestAWorkloadThatStartsDuringARunEndsTheCommandsWrites(t *testing.T) {
 			u.Install(o.deployment)
 			markManagerReady(u)
 			up.Await("is running, so the command gets --writes dry-run")
+			up.Await("access to the cluster changed; restarting the webhook")
 			if flag == "--workload=false" { // the process had the user's own credentials
-				up.Await("kubeconfig changed; restarting the webhook")
 				client = commandsClient(u)
 			}
 			u.Must(createAs(u, client, "futile"))

@@ -19,7 +19,7 @@ type access struct {
 	isDryRun bool
 	// gateway is nil while the command has the user's own credentials.
 	gateway *gateway.Gateway
-	// account is nil unless the command runs as its pod's ServiceAccount. Then accountErr says why.
+	// account is the pod's ServiceAccount. If the command cannot run as that, accountErr says why.
 	account    *workload.Account
 	accountErr error
 	// kubeconfig is as last written. It is nil if the command has the same pod's credentials as whdev.

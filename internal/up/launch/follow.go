@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/whdev/whdev/internal/base/timeouts"
 	"github.com/whdev/whdev/internal/base/words"
@@ -114,20 +112,28 @@ func (l *Launch) toWatch() (all []watched) {
 // update reads everything again. It restarts the process for what a pod too would get only at a start.
 func (l *Launch) update(ctx context.Context) error {
 	before := l.next.Load()
-	hadGateway := l.access.gateway != nil
+	wasDryRun := l.access.isDryRun
 	if project := l.saved.Swap(nil); project != nil {
 		l.finder.Input.Input = project
 	}
 	l.followControllers(ctx)
-	leftOutBefore := l.followWorkload(ctx)
-	if err := cmp.Or(l.supplySandbox(ctx), l.updateAccess(), l.compose(ctx)); err != nil {
+	var leftOutBefore []string
+	if l.pod != nil {
+		leftOutBefore = l.pod.settings.LeftOut
+		l.followWorkload(ctx)
+	}
+	l.supplySandbox(ctx)
+	if err := l.updateAccess(); err != nil {
+		return err
+	}
+	if err := l.compose(ctx); err != nil {
 		return err
 	}
 
 	l.reportLeftOut(leftOutBefore)
 	changes := l.next.Load().changesFrom(before)
-	if gotGateway := l.access.gateway != nil && !hadGateway; gotGateway {
-		changes = append(changes, "kubeconfig")
+	if l.access.isDryRun != wasDryRun { // the process may hold credentials that it is no longer given
+		changes = append(changes, "access to the cluster")
 	}
 	if len(changes) > 0 {
 		l.restart("the command's " + words.List(changes) + " changed")
@@ -135,25 +141,21 @@ func (l *Launch) update(ctx context.Context) error {
 	return nil
 }
 
-// followWorkload takes the latest pod template, and returns what was left out of the one before.
-func (l *Launch) followWorkload(ctx context.Context) (leftOut []string) {
-	if l.pod == nil {
-		return nil
-	}
+// followWorkload takes the latest pod template.
+func (l *Launch) followWorkload(ctx context.Context) {
 	spec := &l.pod.spec
 	if l.finder.Client != nil {
 		l.finder.Client = l.options.Cluster()
 	}
 	latest, err := l.finder.Again(ctx, spec.Workload)
 	if err != nil { // as a pod outlasts an outage, and its Deployment for a while
-		return l.pod.settings.LeftOut
+		return
 	}
 	if chosen, err := latest.Container(spec.Container.Name); err == nil {
 		l.warnOfNewAccount(latest)
 		spec.Workload = latest
 		spec.Container = chosen
 	}
-	return l.pod.settings.LeftOut
 }
 
 func (l *Launch) warnOfNewAccount(latest workload.Workload) {
@@ -168,24 +170,4 @@ func (l *Launch) restart(why string) {
 		return
 	}
 	l.options.Restart(why)
-}
-
-// changesFrom names what differs between two starts.
-func (s *start) changesFrom(before *start) (changes []string) {
-	old, now := byName(before.env), byName(s.env)
-	names := sets.KeySet(old).Union(sets.KeySet(now))
-	for _, name := range sets.List(names) {
-		_, wasSet := old[name]
-		_, isSet := now[name]
-		if wasSet != isSet || old[name] != now[name] {
-			changes = append(changes, name)
-		}
-	}
-	if !slices.Equal(before.args, s.args) {
-		changes = append(changes, "arguments")
-	}
-	if !slices.Equal(before.plan.Binds, s.plan.Binds) {
-		changes = append(changes, "volumes")
-	}
-	return changes
 }

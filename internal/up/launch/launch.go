@@ -15,7 +15,6 @@ import (
 	"github.com/whdev/whdev/internal/base/cleanup"
 	"github.com/whdev/whdev/internal/calls/redact"
 	"github.com/whdev/whdev/internal/kube"
-	"github.com/whdev/whdev/internal/local/realpaths"
 	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/registration/watchdog"
 	"github.com/whdev/whdev/internal/up/console"
@@ -72,16 +71,6 @@ type Launch struct {
 	changed chan struct{}
 }
 
-// start is what one start of the process gets.
-type start struct {
-	env  []string
-	args []container.Text
-	// plan has no binds if the process sees the machine as it is.
-	plan realpaths.Plan
-	// hints tell the cause of a death from its last words.
-	hints func() []hint
-}
-
 // New returns a Launch that has changed nothing yet.
 func New(options Options) *Launch {
 	life, end := context.WithCancel(context.Background())
@@ -101,7 +90,8 @@ func (l *Launch) Prepare(ctx context.Context, finder workload.Finder) error {
 	if l.options.Spec != nil {
 		l.pod = newPod(*l.options.Spec, l.options)
 	}
-	steps := []func(context.Context) error{l.decideWrites, l.startForwards, l.supplySandbox, l.openAccess, l.compose}
+	l.supplySandbox(ctx)
+	steps := []func(context.Context) error{l.decideWrites, l.startForwards, l.openAccess, l.compose}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return err

@@ -3,6 +3,8 @@ package launch
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -116,4 +118,13 @@ func (l *Launch) tryPlan(ctx context.Context) error {
 		p.probeErr = p.plan.Probe(ctx)
 	}
 	return p.probeErr
+}
+
+// exists is false for an empty directory that is not shared as /tmp is, since whdev leaves such mount points.
+func exists(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil {
+		return false
+	}
+	return info.Mode()&fs.ModeSticky != 0 || !realpaths.IsEmptyDirectory(path)
 }

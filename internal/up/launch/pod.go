@@ -2,19 +2,16 @@ package launch
 
 import (
 	"context"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/whdev/whdev/certs"
 	"github.com/whdev/whdev/internal/base/private"
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/local/gateway"
-	"github.com/whdev/whdev/internal/local/realpaths"
 	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/local/volumes"
 	"github.com/whdev/whdev/internal/workload"
@@ -46,9 +43,9 @@ func newPod(spec container.Spec, options Options) *pod {
 }
 
 // supplySandbox installs what the pod would find in a cluster.
-func (l *Launch) supplySandbox(ctx context.Context) error {
+func (l *Launch) supplySandbox(ctx context.Context) {
 	if l.pod == nil || !l.options.Sandbox {
-		return nil
+		return
 	}
 	changed, err := l.pod.installer.Apply(ctx, l.options.Cluster(), l.finder.Input.Input, l.pod.spec.Workload)
 	if err != nil && ctx.Err() == nil {
@@ -58,51 +55,6 @@ func (l *Launch) supplySandbox(ctx context.Context) error {
 		l.options.Console.Say("the sandbox's RBAC, ConfigMaps and Secrets follow the input: %s changed",
 			words.Count(changed, "object"))
 	}
-	return nil
-}
-
-// compose works out the next start of the process, and brings its files up to date.
-func (l *Launch) compose(ctx context.Context) error {
-	next := &start{}
-	var err error
-	if l.pod == nil {
-		err = l.planPaths(ctx, nil)
-		next.args = l.kubeconfigArg()
-	} else {
-		err = l.carryPod(ctx)
-		next.args = l.pod.settings.Args
-	}
-	if err != nil {
-		return err
-	}
-	next.plan = l.paths.plan
-	next.env = slices.Concat(l.forwardsEnv(), l.podEnv(), l.accessEnv(), l.options.Env)
-	next.hints = l.hints()
-	if l.pod != nil {
-		if err := l.writeEnvFile(next.env); err != nil {
-			return err
-		}
-	}
-	l.next.Store(next)
-	return nil
-}
-
-func (l *Launch) kubeconfigArg() []container.Text {
-	if !l.options.KubeconfigFlag || l.access.kubeconfig == nil {
-		return nil
-	}
-	arg := "--kubeconfig=" + l.kubeconfigPath()
-	return []container.Text{{Value: arg, Shown: arg}}
-}
-
-func (l *Launch) podEnv() (env []string) {
-	if l.pod == nil {
-		return nil
-	}
-	for _, variable := range l.pod.settings.Env {
-		env = append(env, variable.Name+"="+variable.Value)
-	}
-	return env
 }
 
 // carryPod translates twice: the files decide which real paths there are, and those decide some arguments.
@@ -186,22 +138,4 @@ func (l *Launch) servingPair() container.Pair {
 		return data
 	}
 	return container.Pair{Cert: read(certs.CertFile), Key: read(certs.KeyFile), CA: l.options.CA.PEM}
-}
-
-func byName(env []string) map[string]string {
-	values := map[string]string{}
-	for _, variable := range env {
-		name, value, _ := strings.Cut(variable, "=")
-		values[name] = value
-	}
-	return values
-}
-
-// exists is false for an empty directory that is not shared as /tmp is, since whdev leaves such mount points.
-func exists(path string) bool {
-	info, err := os.Stat(path)
-	if err != nil {
-		return false
-	}
-	return info.Mode()&fs.ModeSticky != 0 || !realpaths.IsEmptyDirectory(path)
 }

@@ -186,7 +186,7 @@ func (f *Forwarder) carry(ctx context.Context, local *net.TCPConn) error {
 		return err
 	}
 	if err != nil || local.CloseWrite() != nil {
-		return nil //nolint:nilerr // the process sees that its connection has broken
+		return nil // the process sees that its connection has broken
 	}
 
 	select {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
@@ -71,4 +72,10 @@ func (c *Client) Now(ctx context.Context) (time.Time, error) {
 	}
 	_ = response.Body.Close()
 	return http.ParseTime(response.Header.Get("Date"))
+}
+
+// Service reads one.
+func (c *Client) Service(ctx context.Context, namespace, name string) (*corev1.Service, error) {
+	request := c.Request(http.MethodGet, "/api/v1").Namespace(namespace).Resource("services").Name(name)
+	return Into[corev1.Service](ctx, request)
 }

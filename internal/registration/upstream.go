@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"net/http"
 	"reflect"
 	"strconv"
 
@@ -23,8 +22,7 @@ import (
 
 // serviceOf reads the Service that a reference names.
 func serviceOf(ctx context.Context, client *kube.Client, ref *admissionv1.ServiceReference) (*corev1.Service, error) {
-	request := client.Request(http.MethodGet, "/api/v1").Namespace(ref.Namespace).Resource("services").Name(ref.Name)
-	return kube.Into[corev1.Service](ctx, request)
+	return client.Service(ctx, ref.Namespace, ref.Name)
 }
 
 // upstreamOf goes by a Service's address, as the API server does, so that it works without DNS.

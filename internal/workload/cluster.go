@@ -62,10 +62,9 @@ func list(ctx context.Context, kind Kind, request *rest.Request) (all []Workload
 	return all, nil
 }
 
-// GetService reads a Service.
+// GetService reads a Service, and names it in an error.
 func GetService(ctx context.Context, client *kube.Client, namespace, name string) (*corev1.Service, error) {
-	request := client.Request(http.MethodGet, "/api/v1").Namespace(namespace).Resource("services").Name(name)
-	service, err := kube.Into[corev1.Service](ctx, request)
+	service, err := client.Service(ctx, namespace, name)
 	if err != nil {
 		return nil, fmt.Errorf("reading the Service %s/%s: %w", namespace, name, err)
 	}
@@ -137,13 +136,17 @@ func runningPods(ctx context.Context, client *kube.Client, namespace string, wit
 // ReadyPod returns a pod that has all the labels and takes connections, or nil if there is none.
 func ReadyPod(ctx context.Context, client *kube.Client, namespace string, with labels.Set) (*corev1.Pod, error) {
 	pods, err := runningPods(ctx, client, namespace, with)
-	saysReady := func(condition corev1.PodCondition) bool {
-		return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
-	}
 	for _, pod := range pods {
-		if pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, saysReady) {
+		if pod.DeletionTimestamp == nil && IsReady(pod) {
 			return &pod, nil
 		}
 	}
 	return nil, err
+}
+
+// IsReady goes by the pod's condition of that name.
+func IsReady(pod corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 }

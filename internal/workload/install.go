@@ -125,10 +125,15 @@ func (i *Installer) Apply(ctx context.Context, client *kube.Client, input *manif
 // put replaces a binding that cannot be changed in place, as one with another roleRef.
 func (a address) put(ctx context.Context, client *kube.Client, object string) error {
 	err := a.apply(ctx, client, object)
-	if apierrors.IsInvalid(err) && strings.HasSuffix(a.kind, "Binding") && a.remove(ctx, client) == nil {
-		return a.apply(ctx, client, object)
+	needsReplacing := apierrors.IsInvalid(err) && strings.HasSuffix(a.kind, "Binding")
+	if !needsReplacing {
+		return err
 	}
-	return err
+	removeErr := a.remove(ctx, client)
+	if removeErr != nil {
+		return err // which says what is wrong with the binding
+	}
+	return a.apply(ctx, client, object)
 }
 
 func (a address) apply(ctx context.Context, client *kube.Client, object string) error {

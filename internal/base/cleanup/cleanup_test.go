@@ -1,6 +1,9 @@
 package cleanup
 
-import "testing"
+import (
+	"context"
+	"testing"
+)
 
 func TestStepsRunOnceAndLastFirst(t *testing.T) {
 	var stack Stack
@@ -12,5 +15,17 @@ func TestStepsRunOnceAndLastFirst(t *testing.T) {
 	stack.Run()
 	if order != "cba" {
 		t.Errorf("the steps ran as %q", order)
+	}
+}
+
+func TestStopWaitsForTheWork(t *testing.T) {
+	hasEnded := false
+	stop := Go(t.Context(), func(ctx context.Context) {
+		<-ctx.Done()
+		hasEnded = true
+	})
+	stop()
+	if !hasEnded {
+		t.Error("it still runs")
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/diagnose/backend"
 	"github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/workload"
 )
 
 // recentCrash is how long a crash is worth reporting.
@@ -74,7 +75,7 @@ func (c *clusterSnapshot) examinePods(ctx context.Context, s *server) {
 		s.workloads = append(s.workloads, workloadOf(&pod))
 	}
 	withPort := keep(pods, func(pod corev1.Pod) bool { return s.targetPort(&pod.Spec) != 0 })
-	ready := keep(withPort, isReady)
+	ready := keep(withPort, workload.IsReady)
 	crash, crashed := c.lastCrash(ctx, pods, len(ready) == 0)
 
 	switch {
@@ -109,12 +110,6 @@ func (c *clusterSnapshot) deploymentsOf(ctx context.Context, service *corev1.Ser
 		all = append(all, workload)
 	}
 	return selectedBy(service, all)
-}
-
-func isReady(pod corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }
 
 func waitingFor(pod *corev1.Pod) string {

@@ -25,6 +25,7 @@ type endpoint struct {
 	idle []*idlePorts
 }
 
+// idlePorts is one stay among the idle, so that its timer cannot end a later one.
 type idlePorts struct{ *kube.Ports }
 
 func (e *endpoint) dial(ctx context.Context, client *kube.Client) (*kube.Conn, error) {

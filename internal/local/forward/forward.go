@@ -170,12 +170,12 @@ func (f *Forwarder) carry(ctx context.Context, local *net.TCPConn) error {
 	}
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	spare := context.AfterFunc(ctx, func() { _ = remote.Close() })
+	cancelClosing := context.AfterFunc(ctx, func() { _ = remote.Close() })
 
 	sent := make(chan struct{})
 	go func() {
 		defer hangUp()
-		if _, err := io.Copy(remote, local); err == nil && remote.CloseWrite() == nil {
+		if err := sendAll(remote, local); err == nil {
 			close(sent)
 			_ = timeouts.Sleep(ctx, lingerLimit)
 		}
@@ -185,19 +185,31 @@ func (f *Forwarder) carry(ctx context.Context, local *net.TCPConn) error {
 		f.endpoint.CompareAndSwap(to, nil) // the pod may be on its way out
 		return err
 	}
-	if err != nil || local.CloseWrite() != nil {
+	if err == nil {
+		err = local.CloseWrite()
+	}
+	if err != nil {
 		return nil // the process sees that its connection has broken
 	}
 
 	select {
 	case <-sent:
-		if spare() {
+		isStillOpen := cancelClosing()
+		if isStillOpen {
 			to.keep(remote.Release())
 		}
 	case <-ctx.Done():
 	case <-time.After(closeWait):
 	}
 	return nil
+}
+
+// sendAll passes on what the process sends, and then its end.
+func sendAll(to *kube.Conn, from io.Reader) error {
+	if _, err := io.Copy(to, from); err != nil {
+		return err
+	}
+	return to.CloseWrite()
 }
 
 // dial tries the pod of the last connection, and then looks for one anew.

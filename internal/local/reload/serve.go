@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/whdev/whdev/internal/base/cleanup"
 	"github.com/whdev/whdev/proxy"
 )
 
@@ -39,16 +40,12 @@ func (s *Supervisor) Follow(watcher *Watcher) { s.sources = newSources(s.Options
 // KeepInBackground reloads on each save and restarts after each crash, until
 // stop, which also stops the process.
 func (s *Supervisor) KeepInBackground(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	stopKeeping := cleanup.Go(ctx, func(ctx context.Context) {
 		s.saves = s.sources.watcher.Changes
 		s.keep(ctx)
-	}()
+	})
 	return func() {
-		cancel()
-		<-done
+		stopKeeping()
 		s.Stop()
 	}
 }

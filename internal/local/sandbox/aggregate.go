@@ -9,8 +9,9 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/whdev/whdev/internal/webhook/match"
 )
 
 // aggregate fills each ClusterRole that has an aggregationRule. A role that takes in another such role is
@@ -41,10 +42,7 @@ func aggregate(ctx context.Context, client kubernetes.Interface) error {
 func aggregatedRules(role *rbacv1.ClusterRole, all []rbacv1.ClusterRole) []rbacv1.PolicyRule {
 	byText := map[string]rbacv1.PolicyRule{}
 	for _, other := range all {
-		selects := func(written metav1.LabelSelector) bool {
-			selector, err := metav1.LabelSelectorAsSelector(&written)
-			return err == nil && selector.Matches(labels.Set(other.Labels))
-		}
+		selects := func(selector metav1.LabelSelector) bool { return match.Selects(&selector, other.Labels) }
 		if other.Name == role.Name || !slices.ContainsFunc(role.AggregationRule.ClusterRoleSelectors, selects) {
 			continue
 		}

@@ -32,19 +32,6 @@ type watched struct {
 	name     types.NamespacedName
 }
 
-func (l *Launch) followInBackground() (stop func()) {
-	ctx, cancel := context.WithCancel(l.life)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		l.follow(ctx)
-	}()
-	return func() {
-		cancel()
-		<-done
-	}
-}
-
 func (l *Launch) follow(ctx context.Context) {
 	watches := map[watched]context.CancelFunc{}
 	for {

@@ -100,7 +100,7 @@ func (l *Launch) Prepare(ctx context.Context, finder workload.Finder) error {
 	if l.pod != nil {
 		l.options.Console.Step("workload", l.receipt(), time.Since(began))
 	}
-	l.cleanup.Push(l.followInBackground())
+	l.cleanup.Push(cleanup.Go(l.life, l.follow))
 	return nil
 }
 

@@ -100,21 +100,8 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 		Log:             options.Log,
 	})
 	calls.SetCommand(c.supervisor)
-	c.buildInBackground(ctx)
+	c.onClose.Push(cleanup.Go(ctx, func(ctx context.Context) { c.built <- c.firstBuild(ctx) }))
 	return c, nil
-}
-
-func (c *Command) buildInBackground(ctx context.Context) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		c.built <- c.firstBuild(ctx)
-	}()
-	c.onClose.Push(func() {
-		cancel()
-		<-done
-	})
 }
 
 func (c *Command) firstBuild(ctx context.Context) error {

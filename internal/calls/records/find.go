@@ -12,19 +12,23 @@ import (
 // maxDisorder bounds how far calls are written out of the order of their ids.
 const maxDisorder = 4096
 
-// Find returns one call with its updates.
-func Find(dir state.Dir, run string, id int) (*Call, error) {
+// readerNear starts at or before a call, and after the files that are too early to hold it.
+func readerNear(dir state.Dir, run string, id int) *Reader {
 	r := NewReader(dir, run)
 	for _, file := range segments(dir.Run(run)) {
 		if file.first <= id-maxDisorder {
 			r.segment = file.first
 		}
 	}
+	return r
+}
 
+// Find returns one call with its updates.
+func Find(dir state.Dir, run string, id int) (*Call, error) {
 	callStart := fmt.Appendf(nil, "%s%d,", callPrefix, id)
 	updateStart := fmt.Appendf(nil, "%s%d,", updatePrefix, id)
 	var found *Call
-	err := r.scan(func(line []byte) (err error) {
+	err := readerNear(dir, run, id).scan(func(line []byte) (err error) {
 		if bytes.HasPrefix(line, callStart) {
 			found, err = ParseCall(line)
 		} else if found != nil && bytes.HasPrefix(line, updateStart) {
@@ -45,13 +49,8 @@ func Find(dir state.Dir, run string, id int) (*Call, error) {
 
 // Resolve finds a call by what the user typed: 12, last, or RUN/12.
 func Resolve(dir state.Dir, defaultRun, name string) (Run, *Call, error) {
-	runID, number, qualified := strings.Cut(name, "/")
-	if !qualified {
-		runID = defaultRun
-		number = name
-	}
-	id, err := strconv.Atoi(number)
-	if err != nil && number != "last" {
+	runID, number := splitRun(defaultRun, name)
+	if !isCallNumber(number) {
 		return Run{}, nil, fmt.Errorf("%q names no call; write its number, last, or RUN/NUMBER", name)
 	}
 
@@ -59,6 +58,7 @@ func Resolve(dir state.Dir, defaultRun, name string) (Run, *Call, error) {
 	if err != nil {
 		return Run{}, nil, err
 	}
+	id, _ := strconv.Atoi(number) // or else it is the last
 	if number == "last" {
 		id, err = lastID(dir, run.ID)
 		if err != nil {
@@ -67,6 +67,18 @@ func Resolve(dir state.Dir, defaultRun, name string) (Run, *Call, error) {
 	}
 	call, err := Find(dir, run.ID, id)
 	return run, call, err
+}
+
+func splitRun(defaultRun, name string) (run, rest string) {
+	if run, rest, qualified := strings.Cut(name, "/"); qualified {
+		return run, rest
+	}
+	return defaultRun, name
+}
+
+func isCallNumber(text string) bool {
+	_, err := strconv.Atoi(text)
+	return err == nil || text == "last"
 }
 
 func lastID(dir state.Dir, run string) (int, error) {

@@ -2,7 +2,10 @@ package proxy
 
 import (
 	"context"
+	"maps"
 	"net/http"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -68,6 +71,12 @@ func New(life context.Context, target *Target, stages Stages) *Proxy {
 
 // SetHooks replaces the webhooks, by the paths that the API server calls.
 func (p *Proxy) SetHooks(hooks map[string]Hook) { p.hooks.Store(&hooks) }
+
+// Hooks are the webhooks, in the order of their names.
+func (p *Proxy) Hooks() []Hook {
+	byName := func(a, b Hook) int { return strings.Compare(a.Name, b.Name) }
+	return slices.SortedFunc(maps.Values(*p.hooks.Load()), byName)
+}
 
 // Check reports whether the webhook listens, and if it does, expects it back
 // should it go away.

@@ -141,6 +141,6 @@ func TestDoctorOnConversionWebhooks(t *testing.T) {
 	u.Contains(u.Run(1, "doctor", "crd/things."+group).Stdout, "conversion-fails-on-one-object", u.Namespace+"/odd")
 
 	u.Write("next.yaml", strings.ReplaceAll(h.CRD(group, "{strategy: None}"), "name: v1", "name: v3"))
-	u.Run(0, "doctor", "-f", "next.yaml")
+	u.Lacks(u.Run(1, "doctor", "-f", "next.yaml").All(), "stored-version-removed") // it fails for having no webhook
 	u.Contains(u.Run(1, "doctor", "-f", "next.yaml", "--live").Stdout, "stored-version-removed")
 }

@@ -87,7 +87,11 @@ func (c *checkCommand) checkAll(ctx context.Context, p printer, player replay.Pl
 			errs = append(errs, err)
 			p.Call(failure.Call)
 		}
-		if err := errors.Join(append(errs, p.flush())...); err != nil {
+		flushErr := p.flush()
+		if isClosedOutput(flushErr) { // only failures are printed
+			return errFound
+		}
+		if err := errors.Join(append(errs, flushErr)...); err != nil {
 			return err
 		}
 	}

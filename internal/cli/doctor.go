@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"time"
@@ -33,6 +34,9 @@ type doctorCommand struct {
 	errorText string
 	live      bool
 	output    outputFlags
+
+	// nothingExamined is set for an input that has no webhook, and so cannot pass.
+	nothingExamined error
 }
 
 func (a *app) newDoctor() *cobra.Command {
@@ -42,7 +46,7 @@ func (a *app) newDoctor() *cobra.Command {
 		Short: "Find broken webhook set-ups in a cluster, or in manifests",
 		Long: `Follow each admission and conversion webhook through its Service, pods and certificate, and try a
 dry run. It changes nothing. NAME is a configuration, a webhook or crd/NAME.
-The status is 1 if an error is found.`,
+The status is 1 if an error is found, or if the input of -f has no webhook.`,
 		Example: `  whdev doctor
   whdev doctor -f config/default
   kubectl apply -f pod.yaml 2>&1 | whdev doctor --error -`,
@@ -75,14 +79,16 @@ func (c *doctorCommand) run(cmd *cobra.Command, args []string) error {
 		p.Findings(report.Findings)
 		return nil
 	})
-	if err != nil {
+	if err != nil && !isClosedOutput(err) { // the status is still that of the findings
 		return err
 	}
-	c.summarize(report)
+	if c.nothingExamined == nil || len(report.Findings) > 0 {
+		c.summarize(report)
+	}
 	if findings.HasError(report.Findings) {
 		return errFound
 	}
-	return nil
+	return c.nothingExamined
 }
 
 // examine takes the command's argument, or "" without one.
@@ -153,7 +159,15 @@ func (c *doctorCommand) examineFiles(cmd *cobra.Command, name string) (doctor.Re
 			return doctor.Report{}, err
 		}
 	}
-	return doctor.Manifests(cmd.Context(), input, installed, name)
+	report, err := doctor.Manifests(cmd.Context(), input, installed, name)
+	switch {
+	case report.Webhooks > 0:
+	case name == "":
+		c.nothingExamined = input.NoWebhooks()
+	default:
+		c.nothingExamined = fmt.Errorf("%s has no webhook to examine; name another, or none for all", name)
+	}
+	return report, err
 }
 
 func (c *doctorCommand) examineError(cmd *cobra.Command, text string) (doctor.Report, error) {

@@ -19,6 +19,8 @@ type logsCommand struct {
 	filter records.Filter
 	follow bool
 	output outputFlags
+	// absent says which of the filter's names the run has in no call.
+	absent string
 }
 
 func (a *app) newLogs() *cobra.Command {
@@ -52,7 +54,14 @@ func (c *logsCommand) run(cmd *cobra.Command, _ []string) error {
 	if verdict := string(c.filter.Verdict); verdict != "" && !slices.Contains(verdicts(), verdict) {
 		return usagef("--verdict %q: write allowed, patched, denied, converted or failed", verdict)
 	}
+	if err := c.filter.Check(); err != nil {
+		return usageError{err}
+	}
 	dir, run, err := findRun(c.runID)
+	if err != nil {
+		return err
+	}
+	c.absent, err = c.filter.CheckAgainst(dir, run)
 	if err != nil {
 		return err
 	}
@@ -83,7 +92,7 @@ func (c *logsCommand) printCalls(ctx context.Context, p printer, dir state.Dir, 
 	}
 	err := reader.Read(printCall, func(*records.Update) {})
 	if err == nil && shown == 0 {
-		c.say("Run %s has no such calls.", runID)
+		c.say("Run %s has no such calls%s.", runID, c.absent)
 	}
 	return err
 }
@@ -95,7 +104,7 @@ func (m *moment) Type() string   { return "time" }
 func (m *moment) String() string { return "" }
 
 func (m *moment) Set(value string) error {
-	if age, err := time.ParseDuration(value); err == nil {
+	if age, err := time.ParseDuration(value); err == nil && age >= 0 {
 		*m = moment(time.Now().Add(-age))
 		return nil
 	}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -36,7 +37,7 @@ With COMMAND, also run that webhook and reload it on each save. ` + settings.Fil
 	return cmd
 }
 
-func (a *app) runUp(cmd *cobra.Command, args []string) error {
+func (a *app) runUp(cmd *cobra.Command, args []string) (err error) {
 	own, command := splitCommand(cmd, args)
 	if err := takeOptionalValues(cmd.Flags(), own); err != nil {
 		return err
@@ -50,7 +51,10 @@ func (a *app) runUp(cmd *cobra.Command, args []string) error {
 	}
 
 	console := term.NewConsole(a.stdout, a.stderr, flags.output.isJSON(), flags.output.verbose)
-	defer console.Close()
+	defer func() {
+		console.Close()
+		err = errors.Join(err, console.Err())
+	}()
 	ctx, cancel := context.WithCancel(cmd.Context())
 	defer cancel()
 	go func() {

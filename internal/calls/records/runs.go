@@ -13,6 +13,7 @@ import (
 	"github.com/whdev/whdev/internal/base/private"
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/proxy"
 )
 
 const runFile = "run.json"
@@ -28,6 +29,13 @@ type Run struct {
 	Context string `json:"context"`
 	Route   string `json:"route"`
 	Scope   string `json:"scope"`
+	// Registered is nil in a record that does not say.
+	Registered *Registered `json:"registered,omitempty"`
+}
+
+// Registered is what a run last had in its cluster.
+type Registered struct {
+	Webhooks []proxy.Hook `json:"webhooks"`
 }
 
 // Save writes the description of a run that has begun.

@@ -64,6 +64,7 @@ const (
 	SelectorMismatch            Code = "selector-mismatch"
 	SelfDeadlock                Code = "self-deadlock"
 	ServiceSelectsWrongPods     Code = "service-selects-wrong-pods"
+	ShadowDiffers               Code = "shadow-differs"
 	ShutdownRace                Code = "shutdown-race"
 	SlowHandler                 Code = "slow-handler"
 	StaleConfig                 Code = "stale-config"
@@ -79,3 +80,23 @@ const (
 	WrongPort                   Code = "wrong-port"
 	WrongServiceRef             Code = "wrong-service-ref"
 )
+
+// Codes lists every code.
+func Codes() []Code {
+	return []Code{
+		AKSSelectorFight, AnswerAltered, APIServerProxyEnv, BackendNotReady, CACertMismatch, CABundleNotInjected,
+		CABundlePlaceholder, CertExpired, CertLegacyFormat, CertWrongName, ConfigInvalidV1, ConfigNameCollision,
+		ConversionBadResponse, ConversionDownBlocksCleanup, ConversionFailsOnOneObject, ConversionLossy,
+		ConversionSSANoMetadata, ConversionStrategyWrong, DeniedNoReason, DropsUnknownFields, DryRunRejected,
+		EmptyNameOrNamespace, FinalizerRemovalDenied, Forbidden, GitOpsResetsCABundle, HandlerPanic, HTTP2Only,
+		HTTPErrorNotReview, HTTPToHTTPS, IgnoreHidesFailure, ImmutableOnUpdate, InjectedViolatesPolicy,
+		InterceptsControlPlane, LocalNoCert, MatchConditionError, MatchPolicyWrongVersion, MissingTypeMeta,
+		MutationOrder, NeedsWorkload, NilObjectOnDelete, NotChecked, NotIdempotent, OverlayAddressNotAllowed,
+		PatchBadEncoding, PatchDiscardedByServer, PatchDoesNotApply, PatchFieldsInvalid, PatchInvalidResult,
+		PatchMissingParent, PatchReplacesMap, PatchUnescapedKey, ProbeFailed, ProcessDied, RuleMatchesNothing,
+		RunsOverlap, SelectorMismatch, SelfDeadlock, ServiceSelectsWrongPods, ShadowDiffers, ShutdownRace,
+		SlowHandler, StaleConfig, StoredVersionRemoved, StrictDecodeUnknownField, SubresourceNotMatched, UIDMismatch,
+		UnreachableTimeout, URLHostUnresolvable, WarningDropped, WebhookPodCrashing, WrongPath404, WrongPort,
+		WrongServiceRef,
+	}
+}

@@ -27,3 +27,14 @@ func TestEachCodeHasOneEntryInTheManual(t *testing.T) {
 		t.Fatalf("codes:   %v\nentries: %v", codes, entries)
 	}
 }
+
+func TestCodesListsEachCode(t *testing.T) {
+	var listed []string
+	for _, code := range Codes() {
+		listed = append(listed, string(code))
+	}
+	slices.Sort(listed)
+	if declared := matches(t, "codes.go", `Code = "(.*)"`); !slices.Equal(listed, declared) {
+		t.Fatalf("listed:   %v\ndeclared: %v", listed, declared)
+	}
+}

@@ -1,7 +1,7 @@
 // Package findings is the form in which whdev explains a problem, and the list of
 // its codes. It imports nothing of whdev's.
 //
-// To add a finding, declare its Code in codes.go, and give it a row in
+// To add a finding, declare and list its Code in codes.go, and give it a row in
 // docs/findings.md; a test keeps the two in step. Then make it with New, in the
 // package that has the evidence, whose comment says where:
 //

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/whdev/whdev/internal/base/backlog"
@@ -61,6 +62,8 @@ type Console struct {
 	broken     chan struct{}
 	markBroken func()
 	closed     chan struct{}
+	// failure is the error of a write to stdout, unless that only lost its reader.
+	failure atomic.Pointer[error]
 }
 
 // NewConsole starts a console. Close it to see the last lines.
@@ -97,8 +100,16 @@ func (c *Console) tick(stdout io.Writer) {
 	}
 }
 
-// Broken is closed when nobody reads stdout any more.
+// Broken is closed when nobody reads stdout any more, or a write to it has failed.
 func (c *Console) Broken() <-chan struct{} { return c.broken }
+
+// Err tells, after Close, why output was lost. A reader that has had enough, as head does, is no error.
+func (c *Console) Err() error {
+	if failure := c.failure.Load(); failure != nil {
+		return fmt.Errorf("writing the output: %w", *failure)
+	}
+	return nil
+}
 
 // Close writes what is queued, unless the terminal is blocked.
 func (c *Console) Close() {
@@ -146,9 +157,14 @@ func (c *Console) write(entries ...entry) {
 }
 
 func (c *Console) flush() {
-	if c.stdout.Flush() != nil {
-		c.markBroken()
+	err := c.stdout.Flush()
+	if err == nil {
+		return
 	}
+	if !isClosedPipe(err) {
+		c.failure.Store(&err)
+	}
+	c.markBroken()
 }
 
 // Expect makes room for a webhook's name before its first call.

@@ -1,10 +1,12 @@
 package term
 
 import (
+	"errors"
 	"io"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -147,5 +149,21 @@ func TestAClosedPipeIsNoticed(t *testing.T) {
 	case <-c.Broken():
 	case <-time.After(10 * time.Second):
 		t.Error("it was not")
+	}
+	if err := c.Err(); err != nil {
+		t.Errorf("it counts as a failure: %v", err)
+	}
+}
+
+type fullDisk struct{}
+
+func (fullDisk) Write([]byte) (int, error) { return 0, syscall.ENOSPC }
+
+func TestAFailedWriteIsAnError(t *testing.T) {
+	c := NewConsole(fullDisk{}, io.Discard, true, false)
+	c.Say("the last words")
+	c.Close()
+	if err := c.Err(); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("got %v", err)
 	}
 }

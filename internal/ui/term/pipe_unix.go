@@ -3,6 +3,7 @@
 package term
 
 import (
+	"errors"
 	"io"
 	"os"
 
@@ -26,3 +27,5 @@ func readerGone(w io.Writer) (gone bool) {
 	})
 	return gone
 }
+
+func isClosedPipe(err error) bool { return errors.Is(err, unix.EPIPE) }

@@ -152,6 +152,8 @@ func (p *Path) SaveRun(description Description) error {
 		Context: description.Context,
 		Route:   description.Route,
 		Scope:   description.Scope,
+
+		Registered: &records.Registered{Webhooks: p.Proxy.Hooks()},
 	}
 	if description.NeedsWebhook {
 		run.To = p.Proxy.Target.String()

@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/whdev/whdev/internal/base/parallel"
 	"github.com/whdev/whdev/internal/kube"
@@ -109,7 +110,7 @@ func (i Installer) create(ctx context.Context, crd *webhook.CRD) (Installed, err
 	}
 
 	installed := Installed{Created: true, Narrowed: narrowed}
-	if err := awaitEstablished(ctx, i.Client, crd.Name); err != nil {
+	if err := i.AwaitUsable(ctx, crd.Name); err != nil {
 		return installed, err
 	}
 	err = undo.ReleaseFields(ctx, i.Client.API, crd.Name)
@@ -145,6 +146,25 @@ func serveOnlyStorage(crd *webhook.CRD) {
 	for i, version := range crd.Spec.Versions {
 		crd.Spec.Versions[i].Served = version.Storage
 	}
+}
+
+// AwaitUsable returns once a new CRD is established. The API server holds each create for two seconds
+// while that is recent, so that its peers can catch up. A sandbox has none, so there it is backdated.
+func (i Installer) AwaitUsable(ctx context.Context, name string) error {
+	if err := awaitEstablished(ctx, i.Client, name); err != nil || !i.Sandbox {
+		return err
+	}
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		crd, err := GetCRD(ctx, i.Client, name)
+		if err != nil {
+			return err
+		}
+		for at := range crd.Status.Conditions {
+			crd.Status.Conditions[at].LastTransitionTime = metav1.NewTime(time.Now().Add(-time.Minute))
+		}
+		_, err = kube.Send(ctx, i.Client.Request(http.MethodPut, names.CRDPath(name)+"/status"), crd)
+		return err
+	})
 }
 
 func awaitEstablished(ctx context.Context, client *kube.Client, name string) error {

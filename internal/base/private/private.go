@@ -3,6 +3,7 @@
 package private
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -47,13 +48,26 @@ func checkPath(dir string) error {
 }
 
 // WriteFile replaces path in one step, so that no reader sees a part of data.
-func WriteFile(path string, data []byte) error {
+func WriteFile(path string, data []byte) error { return write(path, data, 0o600) }
+
+// Replace is WriteFile for a file of the user's project. It follows a link and keeps the file's mode.
+// A new file can be read by all.
+func Replace(path string, data []byte) error {
+	mode := fs.FileMode(0o644)
+	if info, err := os.Stat(path); err == nil {
+		mode = info.Mode().Perm()
+	}
+	target, _ := filepath.EvalSymlinks(path) // empty for a new file
+	return write(cmp.Or(target, path), data, mode)
+}
+
+func write(path string, data []byte, mode fs.FileMode) error {
 	file, err := os.CreateTemp(filepath.Dir(path), ".whdev-*")
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	_, err = file.Write(data)
-	err = errors.Join(err, file.Sync(), file.Close())
+	err = errors.Join(err, file.Chmod(mode), file.Sync(), file.Close())
 	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}

@@ -27,13 +27,10 @@ const (
 // isNewShape reports whether a conversion's first object has a set of fields
 // that was not yet taken there and back.
 func (c *Checker) isNewShape(review *webhook.Review) bool {
-	if len(review.Objects) == 0 {
+	if !hasWholeObject(review) {
 		return false
 	}
 	object := jsondoc.Parse(review.Objects[0])
-	if jsondoc.Get[string](object, "metadata", "name") == "" { // part of an object, from server-side apply
-		return false
-	}
 
 	if len(c.roundTrips) > maxShapes {
 		clear(c.roundTrips)
@@ -42,6 +39,11 @@ func (c *Checker) isNewShape(review *webhook.Review) bool {
 	seen := c.roundTrips[shape]
 	c.roundTrips[shape] = true
 	return !seen
+}
+
+// hasWholeObject is false of a conversion of part of an object, from server-side apply.
+func hasWholeObject(review *webhook.Review) bool {
+	return len(review.Objects) > 0 && webhook.HeadOf(review.Objects[0]).Metadata.Name != ""
 }
 
 // shapeOf hashes a conversion's direction, and the names of its object's fields outside metadata.

@@ -26,7 +26,6 @@ import (
 	"github.com/whdev/whdev/proxy"
 )
 
-// rivalry is how near in time two calls for one object could be taken for each other.
 const (
 	// The pause before each read of the object is twice the one before.
 	firstReadAfter   = 150 * time.Millisecond
@@ -54,27 +53,40 @@ func resourceOf(r *webhook.Review) kube.Resource {
 // readBack compares the patched object with the version that its write stored.
 func (c *Checker) readBack(ctx context.Context, ex *proxy.Exchange, report analyze.Report) *records.Update {
 	review := report.Review
-	if !slices.Contains([]string{"", "status", "ephemeralcontainers", "resize"}, review.SubResource) {
-		return nil // what was patched is not the stored object
+	if !patchesStoredObject(review) {
+		return nil
 	}
 
-	client := c.cluster()
-	versions := history{client: client, review: review}
+	versions := history{client: c.cluster(), review: review}
 	stored, err := versions.storedBy(ctx, ex)
 	if err == nil && c.writes.mayBeConcurrent(ex, review) {
 		err = errors.New("another call was for the same object at about that time")
 	}
 	if err != nil {
-		return &records.Update{Stored: records.NotChecked + ": " + err.Error()}
+		return notChecked(err)
 	}
+	return c.judgeStored(ctx, ex, report, stored)
+}
 
+// patchesStoredObject is false of a subresource whose body is another kind.
+func patchesStoredObject(review *webhook.Review) bool {
+	return slices.Contains([]string{"", "status", "ephemeralcontainers", "resize"}, review.SubResource)
+}
+
+func notChecked(why error) *records.Update {
+	return &records.Update{Stored: records.NotChecked + ": " + why.Error()}
+}
+
+func (c *Checker) judgeStored(
+	ctx context.Context, ex *proxy.Exchange, report analyze.Report, stored json.RawMessage,
+) *records.Update {
 	lost := lostChanges(report, stored)
 	if len(lost) == 0 {
 		return &records.Update{Stored: "the stored object has the patch"}
 	}
 	u := &records.Update{Stored: "the stored object lacks part of the patch"}
 	if !findings.Has(report.Findings, findings.PatchDiscardedByServer) {
-		u.Findings = readSuspects(ctx, client, ex.Hook, review).explain(lost)
+		u.Findings = readSuspects(ctx, c.cluster(), ex.Hook, report.Review).explain(lost)
 	}
 	return u
 }

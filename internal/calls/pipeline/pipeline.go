@@ -73,6 +73,8 @@ type Pipeline struct {
 	// waiting counts the calls that are neither recorded nor reported as lost.
 	waiting atomic.Int64
 	closing atomic.Bool
+	// collector is nil while calls are followed up in the background.
+	collector atomic.Pointer[Collector]
 }
 
 // New starts a pipeline. Its follow-ups end with life.
@@ -87,13 +89,18 @@ func (p *Pipeline) explainBatch(batch []*proxy.Exchange, dropped int) {
 	for i, ex := range batch {
 		if err := panics.Catch(func() { p.explain(ex) }); err != nil {
 			p.Warn("call %d was answered, and may not be recorded: %v", ex.ID, err)
+			p.loseToCollector(1)
 		}
 		batch[i] = nil // its bodies need not wait for the rest of the batch
 		p.waiting.Add(-1)
 	}
+	p.loseToCollector(dropped)
 	p.waiting.Add(int64(-dropped))
 	p.reportLoss(dropped, "they came faster than whdev explains them")
 
+	if p.collector.Load() != nil { // which waits for each call
+		return
+	}
 	select {
 	case <-time.After(batchGap):
 	case <-p.life.Done():
@@ -203,6 +210,10 @@ func (p *Pipeline) explain(ex *proxy.Exchange) {
 		sink.Call(call)
 	}
 
+	if collector := p.collector.Load(); collector != nil {
+		collector.add(&Explained{Call: *call, Report: report, exchange: ex})
+		return
+	}
 	p.followups.Consider(ex, report)
 	p.reruns.note(ex, report, call)
 	if ex.Late != nil {

@@ -13,6 +13,9 @@ const (
 	// FieldManager is the name under which whdev writes.
 	FieldManager = "whdev"
 
+	// SetupUser is the one whose requests meet no admission webhook in a sandbox.
+	SetupUser = "whdev-setup"
+
 	// RunPrefix and a generation name a run's owner ClusterRole, namespace, relay and probes.
 	RunPrefix = "whdev-run-"
 	// copyMark stands between the name of a webhook configuration and the generation of its copy.

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/kube/names"
 	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/registration/scope"
@@ -69,7 +70,11 @@ func (p Planner) Decide(ctx context.Context, request Request, facts Facts) (regi
 // scopeOf applies the default, which in a sandbox is everything.
 func (p Planner) scopeOf(request Request, user string) (scope.Scope, error) {
 	isWholeSandbox := p.Sandbox && len(request.Namespaces) == 0
-	return scope.New(user, p.Client.Namespace, request.Namespaces, request.AllNamespaces || isWholeSandbox)
+	within, err := scope.New(user, p.Client.Namespace, request.Namespaces, request.AllNamespaces || isWholeSandbox)
+	if p.Sandbox {
+		within.Exempt = names.SetupUser
+	}
+	return within, err
 }
 
 // MissingNamespaces are those of a scope that the cluster does not have.

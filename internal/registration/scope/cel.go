@@ -21,7 +21,11 @@ const (
 // include those for the Service of a relay in sharedNamespace. It cannot fail, so its
 // negation matches exactly the other requests.
 func (s Scope) Expression(sharedNamespace string) string {
-	return s.inScope() + " && !(" + strings.Join(ownRequests(sharedNamespace), " || ") + ")"
+	own := ownRequests(sharedNamespace)
+	if s.Exempt != "" {
+		own = append(own, celUser+" == "+quote(s.Exempt))
+	}
+	return s.inScope() + " && !(" + strings.Join(own, " || ") + ")"
 }
 
 func (s Scope) inScope() string {

@@ -29,6 +29,8 @@ type Scope struct {
 	Namespaces []string `json:"namespaces,omitempty"`
 	// All adds every user's requests everywhere, but for system namespaces.
 	All bool `json:"all,omitempty"`
+	// Exempt is a user whose requests are in no case in scope. Only a sandbox has one.
+	Exempt string `json:"-"`
 }
 
 // New applies the default, which is the context's namespace.

@@ -3,6 +3,7 @@
 package callpath
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -55,6 +56,8 @@ type Options struct {
 	CA      []byte
 	Cluster func() *kube.Client
 	Console *console.Console
+	// View shows the calls. It is the console, unless the run has a driver.
+	View pipeline.Sink
 }
 
 // Path is the way of a run's calls, from the route to the records.
@@ -105,7 +108,7 @@ func Start(ctx context.Context, options Options) (*Path, error) {
 		Run:      options.RunID,
 		Redactor: p.Redactor,
 		Target:   target,
-		Sinks:    []pipeline.Sink{writer, out},
+		Sinks:    []pipeline.Sink{writer, cmp.Or[pipeline.Sink](options.View, out)},
 		Cluster:  options.Cluster,
 		Say:      out.Say,
 		Warn:     out.Warn,

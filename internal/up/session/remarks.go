@@ -42,6 +42,7 @@ func (s *Session) remark(
 	if err != nil {
 		s.Console.WarnOnce("the input is not checked: %v", err)
 	}
+	s.Remarks = found
 	for _, finding := range found {
 		s.Console.FindingOnce(finding)
 	}

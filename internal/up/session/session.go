@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/whdev/whdev/certs"
+	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/registration/undo"
@@ -51,6 +52,8 @@ type Session struct {
 	Facts   planner.Facts
 	Desired registration.Desired
 	route   route.Route
+	// Remarks are the findings on the input that was last planned.
+	Remarks []findings.Finding
 
 	// These are set by OpenRoute.
 	router       *router

@@ -35,6 +35,10 @@ type Hook struct {
 	Operations    []string `json:"operations,omitempty"`
 	// Tapped marks an installed webhook, which answers for itself.
 	Tapped bool `json:"tapped,omitempty"`
+	// Shadowed marks a tapped webhook whose calls are copied to the local one. CopyTimeout, unless
+	// it is 0, is what a copy gets in place of the call's own timeout.
+	Shadowed    bool          `json:"-"`
+	CopyTimeout time.Duration `json:"-"`
 }
 
 // Exchange is one finished call.

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -46,6 +47,9 @@ type Stages struct {
 	// Reply gives the API server's response to a finished call, and takes the
 	// call over. It must not wait for any view.
 	Reply func(*Exchange) wire.Response
+	// Unobserved, if it is set, is told of calls to shadowed webhooks that never got here.
+	// Unless isExact, there may be more.
+	Unobserved func(calls int, isExact bool)
 }
 
 // Proxy forwards calls to one Target.
@@ -100,11 +104,12 @@ func (p *Proxy) Handle(request wire.Request, link time.Duration) wire.Response {
 		}
 	}
 	deadline := ex.Start.Add(timeAllowed(request, link))
+	forward := func() { p.forward(ex, deadline, func() time.Time { return deadline }) }
 	if !p.isRoutine(request) {
-		p.stages.Intervene(ex, deadline, func() { p.forward(ex, deadline) })
+		p.stages.Intervene(ex, deadline, forward)
 		return p.finish(ex)
 	}
-	p.forward(ex, deadline)
+	forward()
 	if ex.isAnswered() {
 		return ex.Response
 	}
@@ -146,7 +151,33 @@ func (p *Proxy) Observe(seen wire.Observation) {
 	default:
 		ex.Failure = &Failure{Kind: Closed, Detail: seen.Error}
 	}
-	p.finish(ex)
+	// A copy of a routine call could make the local webhook cause the next.
+	ex.Hook.Shadowed = ex.Hook.Shadowed && !p.isRoutine(seen.Request)
+	if !ex.isAnswered() || !p.isRoutine(seen.Request) {
+		p.finish(ex)
+	}
+}
+
+// Unobserved takes the counts, by path, of calls to installed webhooks that Observe has not got.
+func (p *Proxy) Unobserved(byPath map[string]int, isExact bool) {
+	shadowed := 0
+	for path, hook := range *p.hooks.Load() {
+		if hook.Shadowed {
+			shadowed += byPath[path]
+		}
+	}
+	if p.stages.Unobserved != nil {
+		p.stages.Unobserved(shadowed, isExact)
+	}
+}
+
+// Copy sends the local webhook a request that no API server waits for. So it is held through
+// a whole restart, and then has its full timeout. It passes no stage.
+func (p *Proxy) Copy(hook Hook, request wire.Request) *Exchange {
+	ex := &Exchange{Hook: hook, Request: request, Start: time.Now()}
+	timeout := cmp.Or(hook.CopyTimeout, request.Timeout())
+	p.forward(ex, ex.Start.Add(restartWindow), func() time.Time { return time.Now().Add(timeout) })
+	return ex
 }
 
 func (p *Proxy) begin(request wire.Request, link time.Duration) (*Exchange, bool) {
@@ -163,8 +194,9 @@ func (p *Proxy) finish(ex *Exchange) wire.Response {
 	return p.stages.Reply(ex)
 }
 
-// forward tries again only while nothing listens, so no call runs twice.
-func (p *Proxy) forward(ex *Exchange, deadline time.Time) {
+// forward tries again only while nothing listens, so no call runs twice. It holds the call until
+// the deadline at most, and then asks answerBy how long the webhook may take.
+func (p *Proxy) forward(ex *Exchange, deadline time.Time, answerBy func() time.Time) {
 	ex.Address = p.Target.Address()
 	for {
 		ex.Failure = p.Gate.enter(deadline)
@@ -172,7 +204,7 @@ func (p *Proxy) forward(ex *Exchange, deadline time.Time) {
 		if ex.Failure != nil {
 			return
 		}
-		p.attempt(ex, deadline)
+		p.attempt(ex, answerBy())
 		p.Gate.leave()
 
 		if ex.Failure == nil || ex.Failure.Kind != NotListening {

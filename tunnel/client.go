@@ -68,6 +68,7 @@ type Client struct {
 	answers map[uint64]*answer // by call id, until the relay acknowledges
 	config  wire.Message
 	applied chan error // set while the relay has yet to confirm config
+	taps    observations
 }
 
 // answer has no payload while its call is still running.
@@ -232,6 +233,7 @@ func (c *Client) dispatch(link *wire.Link, message wire.Message) error {
 	if message.Type == wire.TypeObserved { // its handler runs without the lock
 		seen, err := wire.DecodeObservation(message.Payload)
 		if err == nil {
+			c.taps.note(seen.Request.Path)
 			c.handlers.Observed(seen)
 		}
 		return err
@@ -248,6 +250,8 @@ func (c *Client) dispatch(link *wire.Link, message wire.Message) error {
 		delete(c.answers, message.ID)
 	case wire.TypeConfigured:
 		c.onConfigured(message)
+	case wire.TypePassedOn:
+		return c.taps.settle(message.Payload)
 	case wire.TypeBye:
 		return &EndedError{Reason: string(message.Payload)}
 	default:
@@ -268,6 +272,9 @@ func (c *Client) onWelcome(link *wire.Link, payload []byte) error {
 		if restarted || !pending {
 			delete(c.answers, id)
 		}
+	}
+	if restarted && c.boot != "" {
+		c.taps.restart()
 	}
 	c.link = link
 	c.boot = welcome.Boot

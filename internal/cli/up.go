@@ -29,7 +29,8 @@ With COMMAND, also run that webhook and reload it on each save. ` + settings.Fil
   whdev up -f ./chart --values dev.yaml -n dev
   whdev up --sandbox --mutate pods=/mutate --to 8080 -- python app.py
   whdev up --intercept my-mutating-webhook-configuration
-  whdev up --intercept deploy/my-operator --workload -- go run ./cmd`,
+  whdev up --intercept deploy/my-operator --workload -- go run ./cmd
+  whdev up --shadow deploy/my-operator --workload -- go run ./cmd`,
 		RunE: a.runUp,
 	}
 	cmd.Flags().SortFlags = false

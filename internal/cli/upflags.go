@@ -47,7 +47,11 @@ func (o *upFlags) defineRegistered(flags *pflag.FlagSet) {
 		"take over the installed configuration or webhook of this `name` within the scope, "+
 			"the conversions of crd/NAME, or all that deploy/NAME serves")
 	flags.StringSliceVar(&r.Tap, "tap", nil,
-		"watch the calls to the installed configuration, webhook or workload of this `name`, through the relay")
+		"watch the calls to the installed configuration, webhook or workload of this `name`, or to all, "+
+			"through the relay")
+	flags.StringSliceVar(&r.Shadow, "shadow", nil,
+		"let the installed configuration, webhook or workload of this `name` answer, "+
+			"send the local webhook a dry-run copy of each call, and report the differences")
 	flags.BoolVar(&r.Alongside, "alongside", false,
 		"go on although the same webhooks are installed, and let COMMAND write although their workload runs")
 	flags.StringSliceVarP(&r.Namespaces, "namespace", "n", nil,
@@ -159,6 +163,8 @@ func overruledBy(given *pflag.FlagSet) []string {
 		"sandbox":        {"context", "kubeconfig"},
 		"namespace":      {"all-namespaces"},
 		"all-namespaces": {"namespace"},
+		"shadow":         {"intercept"},
+		"intercept":      {"shadow"},
 	}
 	given.Visit(func(flag *pflag.Flag) { overruled = append(overruled, alternatives[flag.Name]...) })
 	if slices.ContainsFunc(clusterChoices(), given.Changed) {

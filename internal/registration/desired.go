@@ -25,6 +25,15 @@ type Desired struct {
 	Copies      []webhook.Configuration
 	Intercepts  []Intercept
 	Conversions []Conversion
+	// LeftOut are the installed webhooks that --tap all passes over.
+	LeftOut []LeftOut
+}
+
+// LeftOut is a webhook that cannot be tapped.
+type LeftOut struct {
+	Configuration names.Ref
+	Webhook       string
+	Reason        string
 }
 
 // Intercept is an installed configuration whose calls the run takes or watches.
@@ -38,6 +47,18 @@ type Intercept struct {
 	Following []string
 	// Tap passes the calls on to the installed webhooks, and only watches them.
 	Tap bool
+	// Shadow also gives the local webhook a copy of a tap's calls: of those to the
+	// webhooks in ShadowOnly, or of all if that is empty.
+	Shadow     bool
+	ShadowOnly []string
+	// Optional names the webhooks that only --tap all has chosen. The run goes on without them.
+	Optional []string
+}
+
+// Shadows reports whether the local webhook gets a copy of the calls to one of the taken webhooks.
+func (i Intercept) Shadows(name string) bool {
+	isNamed := len(i.ShadowOnly) == 0 || slices.Contains(i.ShadowOnly, name)
+	return i.Shadow && isNamed
 }
 
 func (i Intercept) takes(w *webhook.Webhook) bool {
@@ -71,7 +92,8 @@ func (i Intercept) takenOf(original webhook.Configuration) webhook.Configuration
 
 func (i Intercept) takesTheSameAs(other Intercept) bool {
 	hasSameWebhooks := slices.Equal(i.Only, other.Only) && slices.Equal(i.Following, other.Following)
-	return i.IsOfSameOriginal(other) && i.Tap == other.Tap && hasSameWebhooks
+	hasSameShadows := i.Shadow == other.Shadow && slices.Equal(i.ShadowOnly, other.ShadowOnly)
+	return i.IsOfSameOriginal(other) && i.Tap == other.Tap && hasSameWebhooks && hasSameShadows
 }
 
 // Conversion is a CRD whose conversions the run takes.
@@ -107,7 +129,7 @@ func (d Desired) Webhooks() (all []webhook.Webhook) {
 
 // NeedsWebhook reports whether any call goes to the local webhook.
 func (d Desired) NeedsWebhook() bool {
-	takesCalls := func(i Intercept) bool { return !i.Tap }
+	takesCalls := func(i Intercept) bool { return !i.Tap || i.Shadow }
 	return len(d.Copies) > 0 || len(d.Conversions) > 0 || slices.ContainsFunc(d.Intercepts, takesCalls)
 }
 

@@ -58,7 +58,7 @@ func (r *Registration) syncInterceptOnce(ctx context.Context, intercept Intercep
 	}
 
 	taken := intercept.takenOf(*installed)
-	r.addHooks(&taken, intercept.Tap)
+	r.addHooks(&taken, intercept)
 	if intercept.Tap {
 		if err := r.setUpstreams(ctx, &taken); err != nil {
 			return err

@@ -178,7 +178,7 @@ func (r *Registration) Register(ctx context.Context) error {
 		made := r.desired.copyOf(given, r.endpoint, false)
 		made.ObjectMeta = r.owner.Owned(names.CopyName(given.Name, r.plan.Generation))
 		copies = append(copies, made)
-		r.addHooks(&given, false)
+		r.addHooks(&given, Intercept{})
 	}
 	err := parallel.FirstError(copies, func(made webhook.Configuration) error { return r.put(ctx, made) })
 	if err != nil {
@@ -196,10 +196,13 @@ func (r *Registration) Register(ctx context.Context) error {
 }
 
 // addHooks routes a configuration's calls. Old hooks stay, since calls to them may be on their way.
-func (r *Registration) addHooks(c *webhook.Configuration, tapped bool) {
+// How is the zero Intercept for a copy.
+func (r *Registration) addHooks(c *webhook.Configuration, how Intercept) {
 	for _, entry := range c.Webhooks {
 		hook := webhook.HookOf(c, &entry)
-		hook.Tapped = tapped
+		hook.Tapped = how.Tap
+		hook.Shadowed = how.Shadows(entry.Name)
+		hook.CopyTimeout = time.Duration(r.desired.Timeout) * time.Second
 		r.hooks[r.endpoint.pathOf(hook)] = hook
 	}
 	r.router.SetHooks(maps.Clone(r.hooks))

@@ -45,6 +45,20 @@ func upstreamOf(to admissionv1.WebhookClientConfig, service *corev1.Service) wir
 
 // setUpstreams has the relay send a tapped configuration's calls to its own servers.
 func (r *Registration) setUpstreams(ctx context.Context, tapped *webhook.Configuration) error {
+	next, err := r.upstreamsWith(ctx, tapped)
+	if err != nil {
+		return fmt.Errorf("%w; try `whdev doctor %s`", err, tapped.Name)
+	}
+	if err := r.sendUpstreams(ctx, next); err != nil {
+		return stopf("cannot tap %s: %v; try `whdev doctor %s`", tapped, err, tapped.Name)
+	}
+	return nil
+}
+
+// upstreamsWith returns the run's upstreams, with those of a tapped configuration as they are now.
+func (r *Registration) upstreamsWith(
+	ctx context.Context, tapped *webhook.Configuration,
+) (map[string]wire.Upstream, error) {
 	next := map[string]wire.Upstream{}
 	maps.Copy(next, r.upstreams)
 	for _, entry := range tapped.Webhooks {
@@ -58,17 +72,42 @@ func (r *Registration) setUpstreams(ctx context.Context, tapped *webhook.Configu
 				continue
 			}
 			if err != nil {
-				return fmt.Errorf("finding the Service of %s: %w; try `whdev doctor %s`", entry.Name, err, tapped.Name)
+				return nil, fmt.Errorf("finding the Service of %s: %w", entry.Name, err)
 			}
 		}
 		next[path] = upstreamOf(entry.ClientConfig, service)
 	}
+	return next, nil
+}
+
+func (r *Registration) sendUpstreams(ctx context.Context, next map[string]wire.Upstream) error {
 	if reflect.DeepEqual(next, r.upstreams) {
 		return nil
 	}
 	if err := r.router.Configure(ctx, func(config *wire.Config) { config.Upstreams = next }); err != nil {
-		return stopf("cannot tap %s: %v; try `whdev doctor %s`", tapped, err, tapped.Name)
+		return err
 	}
 	r.upstreams = next
 	return nil
 }
+
+// TryOptionalTaps has the relay try each webhook that the run can do without, and returns
+// those that it does not get to. It comes before Register, and changes nothing in the cluster.
+func (r *Registration) TryOptionalTaps(ctx context.Context) (unreached []LeftOut) {
+	for _, intercept := range r.desired.Intercepts {
+		for _, name := range intercept.Optional {
+			one := Intercept{Only: []string{name}}.takenOf(intercept.Taken())
+			next, err := r.upstreamsWith(ctx, &one)
+			if err == nil {
+				err = r.sendUpstreams(ctx, next)
+			}
+			if err != nil {
+				unreached = append(unreached, LeftOut{Configuration: one.Ref(), Webhook: name, Reason: err.Error()})
+			}
+		}
+	}
+	return unreached
+}
+
+// KeepIntercepts narrows the desired intercepts to a part of them. It comes before Register.
+func (r *Registration) KeepIntercepts(kept []Intercept) { r.desired.Intercepts = kept }

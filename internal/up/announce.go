@@ -84,7 +84,7 @@ func (r *run) announceStart(ctx context.Context, s *session.Session) {
 			to += ", where nothing listens yet: start the webhook"
 			go r.webhook.AnnounceWhenListening(r.life)
 		}
-		rows = append(rows, banner.Row{"calls go to", to})
+		rows = append(rows, banner.Row{banner.TargetLabel(s.Desired), to})
 	}
 	if fault := r.options.Calls.Fault; fault != "" {
 		rows = append(rows, banner.Row{"fault", fault + ", on every admission call"})

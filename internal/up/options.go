@@ -70,7 +70,9 @@ func (o Options) checkRoute() error {
 		return CheckSandbox(o.Cluster)
 	case o.Sandbox && len(o.Registered.Intercept) > 0:
 		return errors.New("a sandbox has nothing installed to intercept; leave out --sandbox")
-	case isDirect && len(o.Registered.Tap) > 0:
+	case o.Sandbox && len(o.Registered.Shadow) > 0:
+		return errors.New("a sandbox has nothing installed to shadow; leave out --sandbox")
+	case isDirect && len(o.Registered.Watched()) > 0:
 		return planner.ErrTapNeedsRelay
 	case strings.ContainsAny(o.Advertise, "/@ "):
 		return fmt.Errorf("--advertise %q: write a host or host:port, without a scheme", o.Advertise)
@@ -84,7 +86,9 @@ func (o Options) checkCommand() error {
 	case o.OnlyTaps() && servesWebhook:
 		return errors.New("--tap leaves each call to the installed webhook, " +
 			"so nothing on this machine would be called; " +
-			"use --intercept to have it called, or leave out the command, --workload and --forward")
+			"use --shadow or --intercept to have it called, or leave out the command, --workload and --forward")
+	case o.Calls.Fault != "" && len(o.Registered.Shadow) > 0 && o.answersNothing():
+		return errors.New("--shadow changes no answer, so --fault would do nothing; use --intercept")
 	case o.Sandbox && len(o.Launch.Forwards) > 0:
 		return errors.New("a sandbox runs no pods for --forward to reach; leave out one of the two")
 	}
@@ -109,9 +113,19 @@ func (o Options) checkRelay() error {
 func (o Options) hasCommand() bool { return len(o.Process.Command) > 0 }
 
 // OnlyTaps reports whether nothing on this machine is called.
-func (o Options) OnlyTaps() bool {
+func (o Options) OnlyTaps() bool { return len(o.Registered.Shadow) == 0 && o.answersNothing() }
+
+// answersNothing reports whether the installed webhooks answer every call.
+func (o Options) answersNothing() bool {
 	r := o.Registered
-	return len(r.Tap) > 0 && len(r.Intercept) == 0 && r.Empty()
+	return len(r.Watched()) > 0 && len(r.Intercept) == 0 && r.Empty()
+}
+
+// shadowsWrites reports whether the command's writes are dry runs because of --shadow. A copy is to have
+// no effect, whether or not the installed workload can be found.
+func (o Options) shadowsWrites() bool {
+	hasProcess := o.hasCommand() || o.Launch.Workload != ""
+	return len(o.Registered.Shadow) > 0 && hasProcess && o.Launch.Writes == ""
 }
 
 // needsRestart reports whether next differs in more than what is registered.

@@ -36,6 +36,7 @@ func (r *run) serve(ctx context.Context) error {
 	if r.command != nil {
 		r.atExit.Push(r.command.Stop) // before a sandbox goes
 	}
+	r.atExit.Push(r.calls.EndShadow) // while the command still runs
 	var rebuilds rebuilds
 	for n := 1; ; n++ {
 		s := r.newSession(n)

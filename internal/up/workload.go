@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/gateway"
 	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/up/launch"
 	"github.com/whdev/whdev/internal/workload"
@@ -78,6 +79,11 @@ func (r *run) address() string {
 
 func (r *run) newLaunch() {
 	o := r.options
+	if o.shadowsWrites() {
+		o.Launch.Writes = gateway.DryRun
+		r.console.Say("a shadow is to change nothing, so the command gets --writes dry-run; " +
+			"its effects outside the cluster, such as calls to a cloud's API, are not stopped")
+	}
 	r.launch = launch.New(launch.Options{
 		Flags:      o.Launch,
 		Command:    o.Process.Command,

@@ -12,6 +12,7 @@ package relay
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"sync"
 	"time"
 
@@ -68,6 +69,7 @@ type Relay struct {
 	pending  map[uint64]*call
 	lastID   uint64
 	dropped  uint64 // observations since the last that was sent
+	passedOn wire.PassedOn
 	ending   *Ending
 
 	ended    chan struct{}
@@ -94,6 +96,7 @@ func New(options Options) *Relay {
 		options:  options,
 		boot:     rand.Text(),
 		pending:  map[uint64]*call{},
+		passedOn: wire.PassedOn{},
 		deadline: time.Now().Add(options.Timeouts.First),
 		ended:    make(chan struct{}),
 		released: make(chan struct{}),
@@ -150,8 +153,17 @@ func (r *Relay) end(ending Ending) {
 	r.ending = &ending
 	close(r.ended)
 	if r.link != nil {
-		r.link.Send(ending.Message())
+		r.sayGoodbye(r.link)
 	}
+}
+
+// sayGoodbye tells the laptop of the ending. Its caller holds mu.
+func (r *Relay) sayGoodbye(link *wire.Link) {
+	if r.upstreams.exist() {
+		counts, _ := json.Marshal(r.passedOn) // plain data
+		link.SendLater(wire.Message{Type: wire.TypePassedOn, Payload: counts})
+	}
+	link.Send(r.ending.Message())
 }
 
 // handle answers one of the API server's calls. It holds the call for as long as the laptop is away.

@@ -63,7 +63,7 @@ func (r *Relay) attach(link *wire.Link) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ending != nil {
-		link.Send(r.ending.Message())
+		r.sayGoodbye(link)
 		return
 	}
 	if r.link != nil {

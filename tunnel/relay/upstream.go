@@ -51,6 +51,11 @@ func (u *upstreams) find(path string) *upstream {
 	return nil
 }
 
+func (u *upstreams) exist() bool {
+	byPath := u.byPath.Load()
+	return byPath != nil && len(*byPath) > 0
+}
+
 // trustPublicRoots gives them to each upstream that has no CA of its own.
 func trustPublicRoots(config wire.Config) {
 	for path, spec := range config.Upstreams {
@@ -177,6 +182,7 @@ func (r *Relay) passOn(ctx context.Context, to *upstream, request wire.Request) 
 // report sends an observation to the laptop, or counts it if the link is down or far behind.
 func (r *Relay) report(seen wire.Observation) {
 	r.mu.Lock()
+	r.passedOn[seen.Request.Path]++
 	link := r.link
 	if link == nil || link.Queued() > maxBacklog {
 		r.dropped++

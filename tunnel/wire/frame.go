@@ -63,6 +63,7 @@ const (
 	TypeAck                        // relay: the answer with this id may be forgotten
 	TypeObserved                   // relay: an Observation
 	TypeBye                        // either: the sender is ending the run; from the relay, with the reason
+	TypePassedOn                   // relay, before its goodbye: a PassedOn
 )
 
 // Message is one unit of the protocol.
@@ -134,7 +135,7 @@ func (d *decoder) frame() (Message, byte, error) {
 		return Message{}, 0, err
 	}
 	m := Message{Type: Type(d.header[0]), ID: binary.BigEndian.Uint64(d.header[2:])}
-	if m.Type < TypePing || m.Type > TypeBye {
+	if m.Type < TypePing || m.Type > TypePassedOn {
 		return Message{}, 0, fmt.Errorf("unknown tunnel message type %d", m.Type)
 	}
 	size := binary.BigEndian.Uint32(d.header[10:])

@@ -136,3 +136,7 @@ type Observation struct {
 	// Dropped counts the observations before this one that could not be sent.
 	Dropped uint64
 }
+
+// PassedOn counts, by path, all calls that the relay has passed to an Upstream. An Observation
+// can be lost with its link, so only this tells how many the laptop has missed. It travels as JSON.
+type PassedOn map[string]int

@@ -77,12 +77,13 @@ func New(
 func (c *Checker) Consider(ex *proxy.Exchange, report analyze.Report) {
 	if ex.Hook.Type == proxy.Mutating && storesObject(report.Review) {
 		c.writes.note(ex, report.Review)
-		if report.Verdict == analyze.Patched {
+		if report.Verdict == analyze.Patched && !ex.Hook.Shadowed {
 			c.start(c.readBacks, c.readBack, ex, report)
 		}
 	}
 
 	switch {
+	case ex.Hook.Shadowed: // only its differences are of interest
 	case patchesNewPod(report):
 		c.start(c.policies, c.podPolicies, ex, report)
 	case crashedInCluster(ex, report):

@@ -19,6 +19,7 @@ import (
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/calls/redact"
 	"github.com/whdev/whdev/internal/calls/replay"
+	"github.com/whdev/whdev/internal/calls/shadow"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/proxy"
@@ -53,6 +54,8 @@ type Options struct {
 	Redactor *redact.Redactor
 	Target   *proxy.Target
 	Sinks    []Sink
+	// Copy sends the local webhook a copy of a shadowed call.
+	Copy func(proxy.Hook, wire.Request) *proxy.Exchange
 	// Cluster is asked about calls after they are answered.
 	Cluster   followup.Cluster
 	Say, Warn func(format string, args ...any)
@@ -63,6 +66,8 @@ type Pipeline struct {
 	Options
 	// Process, if there is one, is set before the first call.
 	Process Process
+	// Shadow gets each call to a shadowed webhook.
+	Shadow *shadow.Comparer
 
 	life      context.Context //nolint:containedctx // calls are explained after their requests have ended
 	analyzer  *analyze.Analyzer
@@ -81,6 +86,14 @@ type Pipeline struct {
 func New(life context.Context, options Options) *Pipeline {
 	p := &Pipeline{Options: options, life: life, analyzer: analyze.NewAnalyzer(), paths: map[string]string{}}
 	p.followups = followup.New(life, options.Cluster, options.Target, p.update, p.safely)
+	p.Shadow = shadow.New(life, shadow.Options{
+		Send:     p.sendCopy,
+		Stale:    p.stale,
+		Redactor: options.Redactor,
+		Update:   p.update,
+		Say:      options.Say,
+		Safely:   p.safely,
+	})
 	p.queue = backlog.New(maxWaiting, p.explainBatch)
 	return p
 }
@@ -136,6 +149,9 @@ func (p *Pipeline) Reply(ex *proxy.Exchange) wire.Response {
 		p.Warn("call %d is answered without an explanation: %v", ex.ID, err)
 	}
 
+	if ex.Hook.Shadowed {
+		p.Shadow.Expect()
+	}
 	p.waiting.Add(1)
 	open := p.queue.Add(ex, len(ex.Request.Body)+len(ex.Response.Body))
 	if !open {
@@ -206,10 +222,16 @@ func (p *Pipeline) explain(ex *proxy.Exchange) {
 	}
 	report := p.analyzer.Analyze(ex)
 	call := records.New(p.Run, ex, report, p.Redactor)
+	if ex.Hook.Shadowed {
+		call.Shadow = &records.Shadow{Result: records.ShadowPending}
+	}
 	for _, sink := range p.Sinks {
 		sink.Call(call)
 	}
 
+	if ex.Hook.Shadowed {
+		p.Shadow.Add(ex, report, call)
+	}
 	if collector := p.collector.Load(); collector != nil {
 		collector.add(&Explained{Call: *call, Report: report, exchange: ex})
 		return
@@ -219,6 +241,23 @@ func (p *Pipeline) explain(ex *proxy.Exchange) {
 	if ex.Late != nil {
 		go p.explainLate(ex.ID, ex.Late)
 	}
+}
+
+// sendCopy adds the output of the webhook's process to a copy that went wrong.
+func (p *Pipeline) sendCopy(hook proxy.Hook, request wire.Request) *proxy.Exchange {
+	ex := p.Copy(hook, request)
+	if p.Process != nil {
+		p.Process.Consult(ex)
+	}
+	return ex
+}
+
+// stale is why the webhook's process does not have the saved code, or "".
+func (p *Pipeline) stale() string {
+	if p.Process == nil {
+		return ""
+	}
+	return p.Process.Stale()
 }
 
 // workingPath looks for the handler once for each path that has none.

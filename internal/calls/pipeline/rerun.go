@@ -69,8 +69,11 @@ func (l *rerunList) remove(call *refusedCall) {
 }
 
 // Rerun sends the latest failed and denied calls again, as dry runs, and says
-// how each went.
-func (p *Pipeline) Rerun() { p.safely(p.rerun) }
+// how each went. It does the same for those whose shadow differed.
+func (p *Pipeline) Rerun() {
+	p.safely(p.rerun)
+	p.safely(p.Shadow.Recheck)
+}
 
 func (p *Pipeline) rerun() {
 	p.reruns.running.Lock()

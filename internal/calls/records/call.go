@@ -81,6 +81,8 @@ type Summary struct {
 	Redacted bool `json:"redacted,omitempty"`
 	// Replay is set on a call that whdev sent by itself.
 	Replay *Replay `json:"replay,omitempty"`
+	// Shadow is set on a call of which the local webhook gets a copy.
+	Shadow *Shadow `json:"shadow,omitempty"`
 }
 
 // Replay compares a call with the recording that it repeats.
@@ -119,12 +121,16 @@ type Update struct {
 	Findings []findings.Finding `json:"findings,omitempty"`
 	Stored   string             `json:"stored,omitempty"`
 	Output   []string           `json:"output,omitempty"`
+	// Shadow is redacted already. With it comes the Call that it is about, for a live view.
+	Shadow *Shadow `json:"shadow,omitempty"`
+	Call   *Call   `json:"-"`
 }
 
 // Apply adds an update to the call. A later finding replaces one of its code.
 func (s *Summary) Apply(u *Update) {
 	s.Stored = cmp.Or(u.Stored, s.Stored)
 	s.Output = slices.Concat(s.Output, u.Output)
+	s.Shadow = cmp.Or(u.Shadow, s.Shadow)
 
 	// The list is a new one, since copies of the summary share the old, and is not nil, which JSON would show.
 	merged := append([]findings.Finding{}, s.Findings...)

@@ -88,7 +88,10 @@ func (w *Writer) Call(c *Call) {
 }
 
 // Update records an update.
-func (w *Writer) Update(u *Update) { w.queue.Add(entry{id: u.ID, line: Line(u)}, 0) }
+func (w *Writer) Update(u *Update) {
+	line := Line(u)
+	w.queue.Add(entry{id: u.ID, line: line}, len(line))
+}
 
 // Close writes what is queued, unless the disk takes too long.
 func (w *Writer) Close() {

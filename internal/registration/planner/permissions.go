@@ -36,7 +36,7 @@ type needs struct {
 func (p Planner) needsOf(ctx context.Context, request Request, route Route) needs {
 	converted := sortedSet(append(request.interceptedCRDs(), crdNames(request.selection.Converted)...))
 	n := needs{
-		intercepts:       len(request.interceptedConfigurations()) > 0 || len(request.Tap) > 0,
+		intercepts:       len(request.interceptedConfigurations()) > 0 || len(request.Watched()) > 0,
 		converted:        converted,
 		tappedIn:         p.tappedNamespaces(ctx, request),
 		convertedIn:      p.conversionNamespaces(ctx, converted),
@@ -62,14 +62,15 @@ func sortedSet(items []string) []string { return slices.Compact(slices.Sorted(sl
 
 // tappedNamespaces hold the Services of the tapped webhooks.
 func (p Planner) tappedNamespaces(ctx context.Context, request Request) (namespaces []string) {
-	if len(request.Tap) == 0 {
+	if len(request.Watched()) == 0 {
 		return nil
 	}
 	all, err := listCallers(ctx, p.Client, false)
 	if err != nil {
 		return []string{metav1.NamespaceAll}
 	}
-	_, tapped, _ := request.findTaken(all.configurations) // Decide reports a wrong name
+	// Decide reports a wrong name, and --tap all leaves out a Service that may not be read.
+	_, tapped, _ := request.findTaken(all.configurations)
 	for _, backend := range backendsOf(clientConfigsOf(takenOf(tapped))) {
 		namespaces = append(namespaces, backend.Namespace)
 	}

@@ -86,6 +86,12 @@ func outline(desired registration.Desired) string {
 		}
 		add(how, intercept.Taken())
 	}
+	for _, shadow := range shadowsOf(desired.Intercepts) {
+		add("shadow", shadow.Taken())
+	}
+	for _, left := range desired.LeftOut {
+		parts = append(parts, "not "+left.Webhook)
+	}
 	return strings.Join(parts, "; ")
 }
 
@@ -114,8 +120,27 @@ func TestWhatIsCopiedAndWhatIsIntercepted(t *testing.T) {
 		{Options{Intercept: list("services.a.test pods.a.test")}, "", "intercept shop: pods services"},
 		{Options{Intercept: list("services.a.test shop")}, "", "intercept shop: pods services"},
 		{Options{Tap: list("pods.a.test secrets.a.test")}, "", "tap shop: pods; tap policy: secrets"},
+		{Options{Shadow: list("shop")}, "", "tap shop: pods services; shadow shop: pods services"},
+		{Options{Tap: list("all")}, "", "tap shop: pods services; tap policy: secrets"},
+		{
+			Options{Shadow: list("pods.a.test"), Tap: list("all")},
+			"",
+			"tap shop: pods services; tap policy: secrets; shadow shop: pods",
+		},
+		{
+			Options{Intercept: list("pods.a.test"), Tap: list("all")},
+			"",
+			"intercept shop: pods; tap policy: secrets; not services.a.test",
+		},
 
 		// These are errors.
+		{Options{Shadow: list("other")}, "", "--shadow other: no such webhook configuration"},
+		{Options{Shadow: list("shop policy")}, "", "the input has webhooks for several servers"},
+		{
+			Options{Intercept: list("pods.a.test"), Shadow: list("services.a.test")},
+			"",
+			"mutatingwebhookconfiguration/shop: a configuration takes either",
+		},
 		{
 			Options{Intercept: list("pods.a.test"), Tap: list("services.a.test")},
 			"",

@@ -27,7 +27,7 @@ const (
 )
 
 // ErrTapNeedsRelay refuses --tap on the direct route.
-var ErrTapNeedsRelay = errors.New("--tap needs the relay route, " +
+var ErrTapNeedsRelay = errors.New("--tap needs the relay route, as does --shadow, " +
 	"since the relay is what passes calls on within the cluster")
 
 // Facts are what planning needs to know of the cluster.
@@ -100,7 +100,7 @@ func (p Planner) chooseRoute(ctx context.Context, request Request) (_ Route, arc
 			return Relay, nodes.Architecture, nil
 		}
 	}
-	if len(request.Tap) > 0 {
+	if len(request.Watched()) > 0 {
 		return "", "", ErrTapNeedsRelay
 	}
 	return Direct, "", nil

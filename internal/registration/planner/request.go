@@ -14,7 +14,7 @@ import (
 // crdPrefix marks a target of --intercept as a CRD.
 const crdPrefix = "crd/"
 
-var errInterceptOrTap = errors.New("a configuration takes either --intercept or --tap")
+var errInterceptOrTap = errors.New("a configuration takes either --intercept, or --tap and --shadow")
 
 // Options are the flags of "whdev up" that say what to register. Decide turns them into a
 // registration.Desired, and does so again when whdev.yaml is saved. So Registration.Update must be
@@ -24,6 +24,7 @@ type Options struct {
 	Only          []string
 	Intercept     []string
 	Tap           []string
+	Shadow        []string
 	Namespaces    []string
 	AllNamespaces bool
 	Timeout       time.Duration
@@ -40,10 +41,13 @@ func (o Options) Check() error {
 		return errors.New("--timeout must be from 1s to 30s, the API server's own limit")
 	case slices.ContainsFunc(o.Tap, isCRD):
 		return errors.New("--tap watches admission webhooks only; use --intercept for a conversion webhook")
-	case slices.ContainsFunc(o.Tap, isAlsoIntercepted):
+	case slices.ContainsFunc(o.Shadow, isCRD):
+		return errors.New("--shadow compares admission webhooks only; for a conversion webhook, " +
+			"use whdev check or --intercept")
+	case slices.ContainsFunc(o.Watched(), isAlsoIntercepted):
 		return errInterceptOrTap
 	}
-	for _, target := range slices.Concat(o.Intercept, o.Tap) {
+	for _, target := range slices.Concat(o.Intercept, o.Watched()) {
 		if _, err := workload.ParseRef(target); err != nil && workload.IsRef(target) {
 			return err
 		}
@@ -52,7 +56,13 @@ func (o Options) Check() error {
 }
 
 // TakesInstalled reports whether the options name something that is installed in the cluster.
-func (o Options) TakesInstalled() bool { return len(o.Intercept) > 0 || len(o.Tap) > 0 }
+func (o Options) TakesInstalled() bool { return len(o.Intercept) > 0 || len(o.Watched()) > 0 }
+
+// Watched are the targets whose installed webhooks go on answering, through the relay.
+func (o Options) Watched() []string { return slices.Concat(o.Tap, o.Shadow) }
+
+// Local are the targets whose calls get to the local webhook, if only as copies.
+func (o Options) Local() []string { return slices.Concat(o.Intercept, o.Shadow) }
 
 // isCRD reports whether a target of --intercept or --tap names a CRD, and not a webhook configuration.
 func isCRD(target string) bool { return strings.HasPrefix(target, crdPrefix) }
@@ -67,7 +77,7 @@ type Request struct {
 	Options
 	Input *manifests.Input
 
-	// served is what Resolve has found, by the targets of --intercept and --tap that name a workload.
+	// served is what Resolve has found, by the targets that name a workload.
 	served map[string]served
 	// selection is the part of the input that --only names.
 	selection manifests.Selection

@@ -60,10 +60,10 @@ func (s served) partOf(c webhook.Configuration) []registration.Intercept {
 	return []registration.Intercept{{Original: c, Only: own}}
 }
 
-// Resolve looks up what the workloads serve that --intercept and --tap name. It does nothing
+// Resolve looks up what the workloads serve that the targets name. It does nothing
 // for a request that names none, or that has been through it.
 func Resolve(ctx context.Context, client *kube.Client, request Request) (Request, error) {
-	targets := slices.DeleteFunc(slices.Concat(request.Intercept, request.Tap), func(target string) bool {
+	targets := slices.DeleteFunc(slices.Concat(request.Intercept, request.Watched()), func(target string) bool {
 		return !workload.IsRef(target)
 	})
 	if len(targets) == 0 || request.served != nil {
@@ -175,10 +175,10 @@ func (c callers) servedBy(ctx context.Context, client *kube.Client, target strin
 	return found, nil
 }
 
-// InterceptedWorkload is the one that --intercept names, if it names just one.
+// InterceptedWorkload is the one that --intercept and --shadow name, if they name just one.
 func (r Request) InterceptedWorkload() (workload.Ref, bool) {
 	var refs []workload.Ref
-	for _, target := range r.Intercept {
+	for _, target := range r.Local() {
 		if served, isWorkload := r.served[target]; isWorkload {
 			refs = append(refs, served.workload)
 		}
@@ -192,16 +192,16 @@ func (r Request) InterceptedWorkload() (workload.Ref, bool) {
 // Backends are where the calls that a resolved request takes would go without whdev.
 func Backends(ctx context.Context, client *kube.Client, request Request) ([]workload.Backend, error) {
 	var clientConfigs []admissionv1.WebhookClientConfig
-	if len(request.interceptedConfigurations()) > 0 {
+	if len(request.interceptedConfigurations())+len(request.Shadow) > 0 {
 		all, err := listCallers(ctx, client, false)
 		if err != nil {
 			return nil, err
 		}
-		intercepted, _, err := request.findTaken(all.configurations)
+		intercepted, tapped, err := request.findTaken(all.configurations)
 		if err != nil {
 			return nil, err
 		}
-		clientConfigs = clientConfigsOf(takenOf(narrow(intercepted, request.Only)))
+		clientConfigs = clientConfigsOf(takenOf(narrow(slices.Concat(intercepted, shadowsOf(tapped)), request.Only)))
 	}
 
 	converted := slices.Clone(request.selection.Converted)

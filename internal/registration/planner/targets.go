@@ -11,7 +11,7 @@ import (
 	"github.com/whdev/whdev/internal/webhook/match"
 )
 
-// This file finds the installed webhooks that --intercept and --tap name.
+// This file finds the installed webhooks that --intercept, --shadow and --tap name.
 
 // findInstalled returns what the targets of a flag name: configurations, webhooks, or what a workload serves.
 func (r Request) findInstalled(
@@ -112,15 +112,32 @@ func following(intercept registration.Intercept) (later []string) {
 	return later
 }
 
-// findTaken returns all that --intercept and --tap name, before --only.
+// findTaken returns all that the flags name, before --only. The tapped include the shadowed, and
+// nothing yet for --tap all.
 func (r Request) findTaken(installed []webhook.Configuration) (intercepted, tapped []registration.Intercept, _ error) {
 	intercepted, interceptErr := r.findInstalled(installed, "--intercept", r.interceptedConfigurations())
-	tapped, tapErr := r.findInstalled(installed, "--tap", r.Tap)
+	shadowed, shadowErr := r.findInstalled(installed, "--shadow", r.Shadow)
+	tapped, tapErr := r.findInstalled(installed, "--tap", slices.DeleteFunc(slices.Clone(r.Tap), isAll))
+	tapped = merge(slices.Concat(shadowed, tapped))
 	for i := range tapped {
 		tapped[i].Tap = true
+		if at := slices.IndexFunc(shadowed, tapped[i].IsOfSameOriginal); at >= 0 {
+			tapped[i].Shadow = true
+			tapped[i].ShadowOnly = shadowed[at].Only
+		}
 		if slices.ContainsFunc(intercepted, tapped[i].IsOfSameOriginal) {
 			return nil, nil, fmt.Errorf("%s: %w", &tapped[i].Original, errInterceptOrTap)
 		}
 	}
-	return intercepted, tapped, errors.Join(interceptErr, tapErr)
+	return intercepted, tapped, errors.Join(interceptErr, shadowErr, tapErr)
+}
+
+// shadowsOf is the part of the taps that the local webhook gets copies of.
+func shadowsOf(tapped []registration.Intercept) (shadowed []registration.Intercept) {
+	for _, tap := range tapped {
+		if tap.Shadow {
+			shadowed = append(shadowed, registration.Intercept{Original: tap.Original, Only: tap.ShadowOnly})
+		}
+	}
+	return shadowed
 }

@@ -33,12 +33,15 @@ func (p Planner) decideWebhooks(request Request, facts Facts) (registration.Desi
 	if err != nil {
 		return desired, none, err
 	}
+	if request.tapsAll() {
+		tapped, desired.LeftOut = p.tapTheRest(desired, facts.Inventory.Installed(), intercepted, tapped)
+	}
 	taken := originalsOf(slices.Concat(intercepted, tapped))
 	selection, err := request.selectBeside(taken)
 	if err != nil {
 		return desired, none, err
 	}
-	if err := request.checkOneServer(intercepted); err != nil {
+	if err := request.checkOneServer(slices.Concat(intercepted, shadowsOf(tapped))); err != nil {
 		return desired, none, err
 	}
 
@@ -52,12 +55,16 @@ func (p Planner) decideWebhooks(request Request, facts Facts) (registration.Desi
 		}
 	}
 	desired.Copies = copiesOf(selection.Configurations, taken)
+	takesConversions := len(selection.Converted)+len(request.interceptedCRDs()) > 0
+	if request.tapsAll() && len(desired.Webhooks()) == 0 && !takesConversions {
+		return desired, none, ErrNothingToTap
+	}
 	return desired, selection, nil
 }
 
 // checkOneServer holds what is intercepted to the rule for the input, unless the user has chosen with --only.
 func (r Request) checkOneServer(intercepted []registration.Intercept) error {
-	isOneWorkloadsServer := len(r.Intercept) == 1 && r.served[r.Intercept[0]].isOneServer()
+	isOneWorkloadsServer := len(r.Local()) == 1 && r.served[r.Local()[0]].isOneServer()
 	if len(r.Only) > 0 || isOneWorkloadsServer {
 		return nil
 	}

@@ -171,7 +171,11 @@ func (c *Console) flush() {
 func (c *Console) Expect(webhook string) { c.add(func() { c.data.Expect(webhook) }, 0) }
 
 // Call shows a call. In text, a burst of like calls is folded.
+// A shadowed call waits for its comparison.
 func (c *Console) Call(call *records.Call) {
+	if call.Shadow != nil && !c.showsAll() {
+		return
+	}
 	write := func() {
 		if c.showsAll() || !c.bursts.folds(call, time.Now()) {
 			c.data.Call(call)
@@ -182,8 +186,12 @@ func (c *Console) Call(call *records.Call) {
 
 // Update shows what was learnt about an earlier call.
 func (c *Console) Update(u *records.Update) {
+	if u.Call != nil && !c.showsAll() {
+		c.addDifference(u)
+		return
+	}
 	c.add(func() {
-		if c.data.JSON {
+		if c.data.JSON || u.Shadow != nil {
 			c.data.Update(u)
 			return
 		}
@@ -192,7 +200,23 @@ func (c *Console) Update(u *records.Update) {
 		if len(u.Findings) > 0 && !c.bursts.folds(&records.Call{Summary: asCall}, time.Now()) {
 			c.data.Update(u)
 		}
-	}, 0)
+	}, u.Size())
+}
+
+// addDifference shows a shadowed call, unless both webhooks gave the same answer.
+func (c *Console) addDifference(u *records.Update) {
+	if u.Shadow.Result == records.ShadowSame {
+		return
+	}
+	compared := *u.Call
+	compared.Findings = nil // they are the installed webhook's
+	compared.Apply(u)
+	write := func() {
+		if !c.bursts.folds(&compared, time.Now()) {
+			c.data.difference(&compared)
+		}
+	}
+	c.queue.Add(entry{write: write, call: compared.AsShadowed()}, u.Size())
 }
 
 // Event prints an object with -o json, and nothing in text.

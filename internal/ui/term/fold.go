@@ -32,6 +32,8 @@ type burstKey struct {
 	patch    [sha256.Size]byte
 	// crashedAt is the file and line of a trace.
 	crashedAt string
+	// difference is what a shadow has found.
+	difference string
 }
 
 type burst struct {
@@ -52,7 +54,7 @@ func keyOf(c *records.Call) burstKey {
 	key := burstKey{
 		webhook: c.Hook.Name, hookType: c.Type, operation: c.Operation, kind: c.Kind, to: c.To, verdict: c.Verdict,
 	}
-	if c.Verdict == analyze.Patched {
+	if c.Verdict == analyze.Patched && c.Shadow == nil {
 		key.patch = patchDigest(c)
 	}
 	if trace, hasTrace := analyze.ParseTrace(c.Output); hasTrace {
@@ -60,6 +62,9 @@ func keyOf(c *records.Call) burstKey {
 	}
 	for _, finding := range c.Findings {
 		key.codes += " " + string(finding.Code)
+		if c.Shadow != nil {
+			key.difference += finding.Message + finding.Cause
+		}
 	}
 	return key
 }

@@ -25,6 +25,7 @@ func (p *Printer) Full(c *records.Call) {
 	p.fact("user", c.User)
 	p.fact("outcome", describeOutcome(c.Outcome))
 	p.fact("stored", c.Stored)
+	p.fact("shadow", describeShadow(c.Shadow))
 	p.fact("timing", describeTiming(c.Timing))
 	if c.Redacted {
 		p.fact("redacted", "Secret values are replaced by placeholders")
@@ -38,7 +39,12 @@ func (p *Printer) Full(c *records.Call) {
 		p.heading("", "diff")
 		p.Diff(diff)
 	}
+	if c.Shadow != nil && len(c.Shadow.Diff) > 0 {
+		p.heading("", "from the installed webhook's object to the local one's")
+		p.Diff(c.Shadow.Diff)
+	}
 	p.bodies(c, "")
+	p.localAnswer(c, "")
 }
 
 func (p *Printer) fact(label, text string) {
@@ -71,10 +77,14 @@ func (p *Printer) heading(margin, title string) {
 // bodies writes the request, the response, and what the webhook printed.
 func (p *Printer) bodies(c *records.Call, margin string) {
 	p.section(margin, "request", jsondoc.YAML(jsondoc.Parse(c.Request)))
+	p.answer(c, margin, "")
+}
 
-	title := "response"
+// answer writes the response and the output, with whose they are before their titles.
+func (p *Printer) answer(c *records.Call, margin, whose string) {
+	title := whose + "response"
 	if c.Status != 0 && c.Verdict == analyze.Failed {
-		title = fmt.Sprintf("response (HTTP %d)", c.Status)
+		title += fmt.Sprintf(" (HTTP %d)", c.Status)
 	}
 	answer := cmp.Or(c.Body, "(none)")
 	if response := c.ReadableResponse(); !jsondoc.IsZero(response) {
@@ -82,7 +92,7 @@ func (p *Printer) bodies(c *records.Call, margin string) {
 	}
 	p.section(margin, title, answer)
 
-	p.section(margin, "output", strings.Join(c.Output, "\n"))
+	p.section(margin, whose+"output", strings.Join(c.Output, "\n"))
 }
 
 func (p *Printer) section(margin, title, text string) {

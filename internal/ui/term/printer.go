@@ -119,20 +119,24 @@ func (p *Printer) Call(c *records.Call) {
 		return
 	}
 	p.Line(&c.Summary)
-
-	diff := c.Diff()
-	if p.Verbose || len(diff) <= maxDiffLines {
-		p.Diff(diff)
-	} else {
-		p.Diff(diff[:maxDiffLines])
-		p.Note(fmt.Sprintf("… %d more lines: whdev show %d", len(diff)-maxDiffLines, c.ID))
-	}
-
+	p.briefDiff(c.Diff(), c.ID)
 	p.Remarks(&c.Summary)
+	p.shadowDiff(c.Shadow, c.ID)
 	p.replay(c)
 	if p.Verbose {
 		p.bodies(c, indent)
+		p.localAnswer(c, indent)
 	}
+}
+
+// briefDiff writes the start of a call's diff, or with -v all of it.
+func (p *Printer) briefDiff(diff []jsondoc.Line, id int) {
+	if p.Verbose || len(diff) <= maxDiffLines {
+		p.Diff(diff)
+		return
+	}
+	p.Diff(diff[:maxDiffLines])
+	p.Note(fmt.Sprintf("… %d more lines: whdev show %d", len(diff)-maxDiffLines, id))
 }
 
 // replay says how a call that whdev made compares with its recording.
@@ -190,6 +194,7 @@ func (p *Printer) Update(u *records.Update) {
 	for _, f := range u.Findings {
 		p.Finding(f.About(fmt.Sprint("call ", u.ID)), indent)
 	}
+	p.shadowUpdate(u)
 }
 
 // Diff writes a diff under a call.

@@ -24,8 +24,7 @@ type Row = [2]string
 func WebhookRows(desired registration.Desired) (rows []Row) {
 	add := func(label string, c webhook.Configuration) {
 		for _, w := range c.Webhooks {
-			text := fmt.Sprintf("%s at %s, for %s", w.Name, webhook.Path(w.ClientConfig), resourcesOf(w))
-			rows = append(rows, Row{label, text})
+			rows = append(rows, rowOf(label, w))
 		}
 	}
 	for _, c := range desired.Copies {
@@ -36,10 +35,8 @@ func WebhookRows(desired registration.Desired) (rows []Row) {
 		}
 	}
 	for _, intercept := range desired.Intercepts {
-		if intercept.Tap {
-			add("tapped", intercept.Taken())
-		} else {
-			add("intercepted", intercept.Taken())
+		for _, w := range intercept.Taken().Webhooks {
+			rows = append(rows, rowOf(howTaken(intercept, w), w))
 		}
 	}
 	for _, c := range desired.Conversions {
@@ -49,6 +46,30 @@ func WebhookRows(desired registration.Desired) (rows []Row) {
 		rows = append(rows[:maxListed], Row{"", fmt.Sprintf("and %d more", len(rows)-maxListed)})
 	}
 	return rows
+}
+
+func rowOf(label string, w webhook.Webhook) Row {
+	return Row{label, fmt.Sprintf("%s at %s, for %s", w.Name, webhook.Path(w.ClientConfig), resourcesOf(w))}
+}
+
+func howTaken(intercept registration.Intercept, w webhook.Webhook) string {
+	switch {
+	case intercept.Shadows(w.Name):
+		return "shadowed"
+	case intercept.Tap:
+		return "tapped"
+	}
+	return "intercepted"
+}
+
+// TargetLabel goes before the local webhook's address.
+func TargetLabel(desired registration.Desired) string {
+	isTap := func(i registration.Intercept) bool { return i.Tap }
+	desired.Intercepts = slices.DeleteFunc(slices.Clone(desired.Intercepts), isTap)
+	if desired.NeedsWebhook() {
+		return "calls go to"
+	}
+	return "copies go to"
 }
 
 func objectsOf(c registration.Conversion) string {

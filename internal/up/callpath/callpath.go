@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,11 +16,14 @@ import (
 	"github.com/whdev/whdev/internal/calls/pipeline"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/calls/redact"
+	"github.com/whdev/whdev/internal/calls/shadow"
+	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/local/gateway"
 	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/ui/inspector"
+	"github.com/whdev/whdev/internal/ui/term"
 	"github.com/whdev/whdev/internal/up/console"
 	"github.com/whdev/whdev/proxy"
 	"github.com/whdev/whdev/tunnel/wire"
@@ -109,16 +113,18 @@ func Start(ctx context.Context, options Options) (*Path, error) {
 		Redactor: p.Redactor,
 		Target:   target,
 		Sinks:    []pipeline.Sink{writer, cmp.Or[pipeline.Sink](options.View, out)},
+		Copy:     func(hook proxy.Hook, request wire.Request) *proxy.Exchange { return p.Proxy.Copy(hook, request) },
 		Cluster:  options.Cluster,
 		Say:      out.Say,
 		Warn:     out.Warn,
 	})
 	p.cleanup.Push(p.Pipeline.Close)
 	p.Proxy = proxy.New(ctx, target, proxy.Stages{
-		Arrived:   p.Pipeline.Arrived,
-		Routine:   p.isCommandsDryRun,
-		Intervene: p.controls.Intervene,
-		Reply:     p.Pipeline.Reply,
+		Arrived:    p.Pipeline.Arrived,
+		Routine:    p.isCommandsDryRun,
+		Intervene:  p.controls.Intervene,
+		Reply:      p.Pipeline.Reply,
+		Unobserved: p.Pipeline.Shadow.Unobserved,
 	})
 	return p, nil
 }
@@ -136,6 +142,29 @@ func (p *Path) isCommandsDryRun(request wire.Request) bool {
 
 // Close records the calls that are still queued.
 func (p *Path) Close() { p.cleanup.Run() }
+
+// tallyEvent is the last of a run with --shadow, under -o json.
+type tallyEvent struct {
+	Event string `json:"event"`
+	Run   string `json:"run"`
+	shadow.Tally
+}
+
+// EndShadow lets the last copies finish, and prints the tally of a run that has shadowed a webhook.
+func (p *Path) EndShadow() {
+	tally := p.Pipeline.Shadow.End()
+	isShadowed := func(hook proxy.Hook) bool { return hook.Shadowed }
+	if tally.Calls == 0 && !slices.ContainsFunc(p.Proxy.Hooks(), isShadowed) {
+		return
+	}
+	out := p.options.Console
+	if tally.Differs > 0 {
+		out.Warn("%s; list them with: whdev logs --run %s --finding %s", tally, p.options.RunID, findings.ShadowDiffers)
+	} else {
+		out.Say("%s", tally)
+	}
+	term.Event(out.Console, tallyEvent{Event: "shadow", Run: p.options.RunID, Tally: tally})
+}
 
 // Description is what the records say of a run, beside its calls.
 type Description struct {
@@ -205,6 +234,9 @@ const (
 
 // SetLink tells the inspector the state of the link.
 func (p *Path) SetLink(link Link) {
+	if link == Rebuilding { // until then, calls go past the relay
+		p.Pipeline.Shadow.Unobserved(0, false)
+	}
 	p.setStatus(func(status *inspector.Status) { status.Link = string(link) })
 }
 

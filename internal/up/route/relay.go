@@ -35,6 +35,8 @@ type RelayOptions struct {
 	Handle Handler
 	// Observe gets the calls that the relay passed on to a tapped webhook.
 	Observe func(wire.Observation)
+	// Unobserved is told at the end of those that Observe has missed.
+	Unobserved func(byPath map[string]int, isExact bool)
 	// LinkChanged is told when the tunnel drops, and when it is back.
 	LinkChanged func(connected bool)
 	Console     *console.Console
@@ -181,6 +183,8 @@ func (r *Relay) Close(withdrawn bool) {
 		r.client.Bye()
 	}
 	r.hangUp()
+	unseen := r.client.Unseen()
+	r.options.Unobserved(unseen.ByPath, unseen.IsExact)
 }
 
 func (r *Relay) String() string {

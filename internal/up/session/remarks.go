@@ -46,8 +46,18 @@ func (s *Session) remark(
 	for _, finding := range found {
 		s.Console.FindingOnce(finding)
 	}
+	if len(request.Shadow) > 0 && len(desired.Copies)+len(desired.Conversions) > 0 {
+		s.Console.WarnOnce("beside the shadow, this run registers other webhooks, which the local one " +
+			"answers for real; leave out the input to have it get only copies")
+	}
 	for _, name := range s.Planner.MissingNamespaces(ctx, desired.Scope) {
 		s.Console.WarnOnce("the namespace %s does not exist yet", name)
+	}
+}
+
+func (s *Session) remarkOnLeftOut(all []registration.LeftOut) {
+	for _, left := range all {
+		s.Console.WarnOnce("--tap all leaves out %s in %s: %s", left.Webhook, left.Configuration.Name, left.Reason)
 	}
 }
 

@@ -60,6 +60,8 @@ type Session struct {
 	registration *registration.Registration
 
 	traffic traffic
+	// unreached are the webhooks that --tap all has left out, since the relay does not get to them.
+	unreached []registration.LeftOut
 }
 
 // New returns a session that has changed nothing yet.
@@ -120,7 +122,9 @@ func (s *Session) decide(
 	facts planner.Facts,
 ) (registration.Desired, error) {
 	desired, err := s.Planner.Decide(ctx, request, facts)
+	s.remarkOnLeftOut(desired.LeftOut)
 	if err == nil {
+		desired.Intercepts = planner.Without(desired.Intercepts, s.unreached)
 		s.remark(ctx, request, facts, desired)
 	}
 	return desired, err
@@ -169,6 +173,7 @@ func (s *Session) chooseRoute(ctx context.Context) error {
 		OpenShift:    s.Facts.Discovery.HasGroup("security.openshift.io"),
 		Handle:       s.handle,
 		Observe:      s.Proxy.Observe,
+		Unobserved:   s.Proxy.Unobserved,
 		LinkChanged:  s.LinkChanged,
 		Console:      s.Console,
 		Log:          s.Log,
@@ -226,10 +231,28 @@ func (s *Session) Redirect(ctx context.Context) error { return s.registration.Re
 // Register returns once the admission webhooks are in force.
 func (s *Session) Register(ctx context.Context) error {
 	start := time.Now()
+	if err := s.leaveOutUnreached(ctx); err != nil {
+		return err
+	}
 	if err := s.registration.Register(ctx); err != nil {
 		return err
 	}
 	s.step("webhooks", "registered, and verified by a dry run through the API server", start)
+	return nil
+}
+
+// leaveOutUnreached keeps one webhook that cannot be tapped from ending a run that taps all.
+func (s *Session) leaveOutUnreached(ctx context.Context) error {
+	s.unreached = s.registration.TryOptionalTaps(ctx)
+	if ctx.Err() != nil || len(s.unreached) == 0 {
+		return context.Cause(ctx)
+	}
+	s.remarkOnLeftOut(s.unreached)
+	s.Desired.Intercepts = planner.Without(s.Desired.Intercepts, s.unreached)
+	if !s.Desired.NeedsWebhook() && len(s.Desired.Intercepts) == 0 {
+		return planner.ErrNothingToTap
+	}
+	s.registration.KeepIntercepts(s.Desired.Intercepts)
 	return nil
 }
 

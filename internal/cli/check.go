@@ -65,7 +65,8 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 func (c *checkCommand) checkAll(ctx context.Context, p printer, player replay.Player, items []replay.Item) error {
 	start := time.Now()
 	line := &progressLine{app: c.app, isTerminal: term.IsTerminal(c.stderr)}
-	checker := &check.Checker{Player: player, CRD: c.project.CRD, Progress: line.show}
+	progress := func(done, total int, doing string) { line.show(done, total, "trying the call "+doing) }
+	checker := &check.Checker{Player: player, CRD: c.project.CRD, Progress: progress}
 	found := 0
 	for _, item := range items {
 		if item.Redacted {
@@ -128,7 +129,7 @@ func (l *progressLine) show(done, total int, doing string) {
 	}
 	l.shownAt = time.Now()
 	l.erase()
-	l.printErr("%d/%d %s%s", done, total, words.Cut(term.Clean("trying the call "+doing), width), ending)
+	l.printErr("%d/%d %s%s", done, total, words.Cut(term.Clean(doing), width), ending)
 }
 
 func (l *progressLine) erase() {

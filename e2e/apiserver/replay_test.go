@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -41,6 +42,7 @@ func TestReplayAndFixtures(t *testing.T) {
 	u.Run(0, "replay", "-f", "testdata", "--to", to)
 	label.Store(new("new"))
 	u.Contains(u.Run(1, "replay", "-f", "testdata", "--to", to).Stdout, "differs", "-     by: old", "+     by: new")
+	u.Contains(u.Run(1, "replay", "1").Stderr, "1 call: 0 failed, 1 changed.")
 	u.Contains(u.Run(0, "replay", "-f", "review.json").Stdout, "by: new")
 	piped := u.Pipe(h.Pod("plain", ""), 0, "replay", "-f", "-", "--path", "/mutate", "--to", to)
 	u.Contains(piped.Stdout, "Pod default/plain")
@@ -49,7 +51,73 @@ func TestReplayAndFixtures(t *testing.T) {
 	u.Contains(u.Run(1, "replay", "7").Stderr, "no record of call 7")
 
 	u.Env = append(u.Env, "VISUAL=", "EDITOR=sed -i.old s/one/edited/")
-	u.Contains(u.Run(0, "replay", "1", "--edit").Stdout, "/edited")
+	u.Contains(u.Run(0, "replay", "1", "--edit").Stdout, "/edited", "edited; it was patched before")
+	u.Env = append(u.Env, "EDITOR=true")
+	u.Contains(u.Run(1, "replay", "1", "--edit").Stderr, "1 changed")
+}
+
+func TestReplayIsAGateInEveryForm(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	var isStrict atomic.Bool
+	to := u.Webhook(func(e h.Exchange) {
+		if isStrict.Load() && e.Name == "two" {
+			e.Deny("not two")
+			return
+		}
+		e.SetLabel("by", "me")
+	})
+	up := u.Up("--mutate", "configmaps=/mutate", "--to", to)
+	for _, name := range []string{"one", "two", "three"} {
+		u.Must(u.Create(h.ConfigMap(name)).Err)
+		up.CallFor(name)
+	}
+	up.Stop()
+	log := u.Run(0, "logs", "-o", "json").Stdout
+	u.Write("all.jsonl", log)
+	for _, id := range []string{"1", "2", "3"} {
+		u.Write("testdata/"+id+".json", u.Run(0, "show", id, "--export", "fixture").Stdout)
+	}
+
+	forms := []string{"1 2 3", "1-3", "1 2-last", "all", "all -o json", "-f testdata", "-f all.jsonl", "-f -"}
+	replayAll := func(status int, summary string) {
+		t.Helper()
+		for _, form := range forms {
+			u.Contains(u.Pipe(log, status, strings.Fields("replay "+form)...).Stderr, summary)
+		}
+	}
+	replayAll(0, "3 calls: 0 failed, 0 changed.")
+	isStrict.Store(true)
+	replayAll(1, "3 calls: 0 failed, 1 changed.")
+	u.Contains(u.Run(1, "replay", "4-9").Stderr, "no such call")
+
+	untouched := u.Read("testdata/1.json")
+	u.Run(2, "replay", "all", "--update")
+	u.Contains(u.Run(1, "replay", "-f", "testdata", "--update", "--to", u.FreePort()).Stderr, "3 failed")
+	updated := u.Run(0, "replay", "-f", "testdata", "-f", "all.jsonl", "--update").Stderr
+	u.Contains(updated, "2.json.", "Updated all.jsonl.", "0 changed, 2 updated")
+	u.Equal(u.Read("testdata/1.json"), untouched)
+	u.Contains(u.Read("testdata/2.json"), `"verdict": "denied"`, `"dryRun": false`)
+	u.Contains(u.Run(0, "replay", "-f", "testdata", "-f", "all.jsonl").Stderr, "6 calls: 0 failed, 0 changed.")
+
+	// An answer comes while the pipe is still open, and Ctrl-C is no pass.
+	command := u.Command(t.Context(), u.Binary, "replay", "-f", "-")
+	pipe, err := command.StdinPipe()
+	u.Must(err)
+	streaming := u.StartCommand(command)
+	_, err = pipe.Write([]byte(untouched))
+	u.Must(err)
+	streaming.Await("the same as recorded")
+	u.Must(streaming.Process.Signal(os.Interrupt))
+	streaming.Wait(1)
+	u.Contains(streaming.Output(), "Stopped after 1 call")
+
+	dump := u.Get(u.In("configmaps")).String()
+	u.Write("dump.json", dump)
+	u.Contains(u.Pipe(dump, 1, "replay", "-f", "-").Stderr, "whdev audit")
+	u.Contains(u.Run(1, "replay", "-f", "dump.json").Stderr, "whdev audit")
+	u.Write("one.json", u.Get(u.In("configmaps/one")).String())
+	u.Lacks(u.Run(0, "replay", "-f", "one.json", "-o", "json").Stdout, "resourceVersion")
 }
 
 const fullPod = `

@@ -84,3 +84,12 @@ func inherit(cmd *cobra.Command, names ...string) error {
 	}
 	return file.Apply(cmd.Flags(), names...)
 }
+
+// flagsOfUp are what "whdev up" without flags would have here.
+func flagsOfUp() (*upFlags, error) {
+	asUp := &upFlags{}
+	flags := asUp.define()
+	file, err := settings.Load(settings.File, flags)
+	asUp.Process.Command = file.Command
+	return asUp, errors.Join(err, file.Apply(flags))
+}

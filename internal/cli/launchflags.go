@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"slices"
+
 	"github.com/spf13/pflag"
 
 	"github.com/whdev/whdev/internal/up/launch"
@@ -26,6 +28,18 @@ func launchFlags(flags *pflag.FlagSet, f *launch.Flags) {
 		"write the pod's variables for an IDE to this `file` (default: one in the run's directory)")
 	flags.BoolVar(&f.RealPaths, "real-paths", true,
 		"on Linux, show COMMAND the pod's files at their own paths, and forwarded Services by their names")
+}
+
+// podFlags are those of launchFlags that any command with a COMMAND has.
+func podFlags(flags *pflag.FlagSet, f *launch.Flags) {
+	all := pflag.NewFlagSet("launch", pflag.ContinueOnError)
+	all.SortFlags = false
+	launchFlags(all, f)
+	all.VisitAll(func(flag *pflag.Flag) {
+		if slices.Contains(processSettings(), flag.Name) {
+			flags.AddFlag(flag)
+		}
+	})
 }
 
 // workloadName is the value of --workload, which in whdev.yaml may also be true or false.

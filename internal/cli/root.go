@@ -18,7 +18,7 @@ func (a *app) newRoot() *cobra.Command {
 	}
 	addGroup(root, "Run:", a.newUp(), a.newStatus(), a.newDown(), a.newCerts())
 	addGroup(root, "Work on calls:", a.newLogs(), a.newShow(), a.newReplay(), a.newCheck(), a.newUI())
-	addGroup(root, "Diagnose:", a.newDoctor(), a.newWhy())
+	addGroup(root, "Diagnose:", a.newDoctor(), a.newWhy(), a.newAudit())
 	root.AddCommand(a.newVersion(), a.newWatchdogHelper(), a.newSandboxHelper(), a.newRealPathsHelper())
 	return root
 }

@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"path"
 	"slices"
 
@@ -11,35 +8,33 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/whdev/whdev/internal/calls/records"
-	"github.com/whdev/whdev/internal/calls/redact"
 	"github.com/whdev/whdev/internal/calls/replay"
-	"github.com/whdev/whdev/internal/cli/settings"
-	"github.com/whdev/whdev/internal/local/state"
+	"github.com/whdev/whdev/internal/registration/planner"
 	"github.com/whdev/whdev/internal/webhook/manifests"
+	"github.com/whdev/whdev/internal/workload"
 	"github.com/whdev/whdev/proxy"
 )
 
 // sender is what replay and check share: the calls to send, and the local webhook that gets them.
 type sender struct {
-	*app
-	files       []string
-	webhooks    []string
-	helm        manifests.Helm
-	runID       string
-	to          string
-	path        string
-	showSecrets bool
-	output      outputFlags
-	process     webhookProcess
+	recipient
+	files    []string
+	webhooks []string
+	helm     manifests.Helm
+	runID    string
+	path     string
+	// refusesStored makes an error of objects that come straight from a cluster.
+	refusesStored bool
 
-	// These are set by readItems.
+	// These are set by openItems.
 	project replay.Project
-	// source is the run that the named calls are from, or else this project's latest.
-	source records.Run
+	// registered is what "whdev up" would register here.
+	registered     planner.Request
+	readsOnlyFiles bool
 }
 
 func (a *app) newSender(flags *pflag.FlagSet) *sender {
-	s := &sender{app: a, process: webhookProcess{app: a}}
+	s := &sender{recipient: a.newRecipient()}
 	flags.StringArrayVarP(&s.files, "filename", "f", nil,
 		"a `file`, directory, Helm chart or - with saved calls, reviews or plain objects; repeatable")
 	flags.StringVar(&s.path, "path", "",
@@ -48,20 +43,27 @@ func (a *app) newSender(flags *pflag.FlagSet) *sender {
 		"a `file` or Helm chart with the webhooks and CRDs that tell where an object goes (default: as for whdev up)")
 	helmFlags(flags, &s.helm)
 	runFlag(flags, &s.runID)
-	toFlag(flags, &s.to, "the run's own, or ")
-	s.process.define(flags)
-	s.output.defineWithVerbose(flags)
-	showSecretsFlag(flags, &s.showSecrets)
+	s.define(flags)
+	s.process.defineWrites(flags)
 	return s
 }
 
-// readItems takes the command's arguments, and returns the named calls and files, or else the latest call.
+// readItems is openItems for a command that needs all the items first.
 func (s *sender) readItems(cmd *cobra.Command, args []string) ([]replay.Item, error) {
-	calls, command := splitCommand(cmd, args)
-	if err := s.process.setCommand(cmd.Flags(), command); err != nil {
+	items, err := s.openItems(cmd, args)
+	if err != nil {
 		return nil, err
 	}
-	reader := manifests.NewReader(s.stdin)
+	return items.collect()
+}
+
+// openItems takes the command's arguments, and returns the named calls and files, or else the latest call.
+func (s *sender) openItems(cmd *cobra.Command, args []string) (itemStream, error) {
+	calls, err := s.takeCommand(cmd, args)
+	if err != nil {
+		return nil, err
+	}
+	reader := manifests.NewReader(&interruptible{ctx: cmd.Context(), from: s.stdin})
 	if err := s.readProject(reader); err != nil {
 		return nil, err
 	}
@@ -71,48 +73,44 @@ func (s *sender) readItems(cmd *cobra.Command, args []string) ([]replay.Item, er
 	if len(calls) == 0 && len(s.files) == 0 {
 		calls = []string{"last"}
 	}
-	recorded, err := s.readCalls(calls)
+	s.readsOnlyFiles = len(calls) == 0 && !slices.Contains(s.files, manifests.Stdin)
+	recorded, err := s.openCalls(calls)
 	if err != nil {
 		return nil, err
 	}
-	saved, err := s.project.Read(reader.WithHelm(s.helm), s.files)
-	return append(recorded, saved...), err
+	saved, err := s.openFiles(reader.WithHelm(s.helm))
+	return concatenated(append(recorded, saved...)), err
 }
 
-// readCalls also finds the source run, which without calls is the named one or this directory's latest.
-func (s *sender) readCalls(names []string) (items []replay.Item, err error) {
-	for _, name := range names {
-		run, call, err := findCall(s.runID, name)
-		if err != nil {
-			return nil, err
-		}
-		item := replay.FromCall(fmt.Sprint("call ", call.ID), call)
-		item.Request.Hook.Path = cmp.Or(s.project.Path, call.Path)
-		items = append(items, item)
-		s.source = cmp.Or(s.source, run)
+// takeCommand returns the arguments that name calls.
+func (s *sender) takeCommand(cmd *cobra.Command, args []string) (calls []string, err error) {
+	flags := cmd.Flags()
+	calls, s.process.command = splitCommand(cmd, args)
+	// The value of --workload arrives as an argument if it follows after a space.
+	if at := slices.IndexFunc(calls, workload.IsRef); at >= 0 && flags.Changed("workload") {
+		s.process.launch.Workload = calls[at]
+		calls = slices.Concat(calls[:at], calls[at+1:])
 	}
-	if len(names) > 0 {
-		return items, nil
-	}
-	if s.runID != "" {
-		_, s.source, err = findRun(s.runID)
+	if err := s.process.checkUnused(flags, s.process.selection.FlagNames()...); err != nil {
 		return nil, err
 	}
-	if dir, err := state.Locate(); err == nil {
-		s.source = records.RunFromHere(dir)
-	}
-	return nil, nil
+	return calls, s.process.checkSandbox()
 }
 
 // readProject reads the manifests that tell where an object goes.
 func (s *sender) readProject(reader manifests.Reader) error {
-	sources, err := sourcesOfUp()
+	asUp, err := flagsOfUp()
 	if err != nil {
 		return err
 	}
+	options := planner.Options{
+		Only: asUp.Registered.Only, Intercept: asUp.Registered.Intercept, Namespaces: asUp.Registered.Namespaces,
+	}
+	sources, _ := asUp.Registered.OrProject() // most directories are no project
 	areNamed := len(s.webhooks) > 0
 	if areNamed {
 		sources = manifests.Sources{Files: s.webhooks}
+		options.Only = nil
 	}
 	sources.Files = slices.DeleteFunc(sources.Files, func(name string) bool {
 		isStdinOfUp := name == manifests.Stdin && !areNamed
@@ -129,23 +127,13 @@ func (s *sender) readProject(reader manifests.Reader) error {
 		s.project.Path = path.Join("/", s.path)
 	}
 	s.project.Input, err = reader.Load(sources)
+	s.registered, _ = planner.NewRequest(options, s.project.Input) // calls can be sent without any webhook's manifest
+	s.registered.Input = s.project.Input
 	if err != nil && !areNamed {
 		s.say("Going on without the project's manifests: %v", err)
 		return nil
 	}
 	return err
-}
-
-// sourcesOfUp are what "whdev up" without flags would read here.
-func sourcesOfUp() (manifests.Sources, error) {
-	var asUp upFlags
-	flags := asUp.define()
-	file, err := settings.Load(settings.File, flags)
-	if err := errors.Join(err, file.Apply(flags)); err != nil {
-		return manifests.Sources{}, err
-	}
-	sources, _ := asUp.Registered.OrProject() // most directories are no project
-	return sources, nil
 }
 
 // recordedHooks are the admission webhooks that the source run has called for a kind.
@@ -168,16 +156,5 @@ func (s *sender) recordedHooks(kind string) (hooks []proxy.Hook) {
 // startPlayer reaches the webhook. With a command it runs that until process.stop,
 // which must follow even after an error.
 func (s *sender) startPlayer(cmd *cobra.Command) (replay.Player, error) {
-	target, err := s.target(cmd)
-	if err != nil {
-		return replay.Player{}, err
-	}
-	player := replay.Player{Target: target}
-	if !s.showSecrets {
-		player.Redactor = redact.New()
-	}
-	if s.process.isWanted() {
-		err = s.process.start(cmd, &player, s.project.Input.CRDs, s.output.verbose)
-	}
-	return player, err
+	return s.reach(cmd, s.registered)
 }

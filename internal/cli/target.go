@@ -26,44 +26,59 @@ func parseTarget(address string) (*proxy.Target, error) {
 	return proxy.ParseTarget(address, ca.PEM)
 }
 
-// target is the server that replay or check sends to.
-func (s *sender) target(cmd *cobra.Command) (*proxy.Target, error) {
+// target is the server that replay, check or audit sends to.
+func (r *recipient) target(cmd *cobra.Command) (*proxy.Target, error) {
 	if cmd.Flags().Changed("to") {
-		return parseTarget(s.to)
+		return parseTarget(r.to)
 	}
 	dir := localRuns()
-	address, origin := s.defaultAddress(dir)
+	address, origin := r.defaultAddress(dir)
 	target, err := parseTarget(address)
-	if err != nil || s.process.isWanted() {
+	if err != nil || r.process.isWanted() {
 		return target, err
 	}
 	other, isTaken := liveRunAt(dir, target)
-	if isTaken && other.ID != s.source.ID && !other.IsFromHere() {
+	if isTaken && other.ID != r.source.ID && !other.IsFromHere() {
 		return nil, fmt.Errorf("%s, %s, belongs to run %s of the project in %s; name this project's webhook with --to",
 			target.Address(), origin, other.ID, other.Dir)
 	}
-	s.say("Sending to %s, %s.", target.Address(), origin)
+	r.say("Sending to %s, %s.", target.Address(), origin)
 	return target, nil
 }
 
 // defaultAddress is that of this project's live run, of whdev.yaml, or of
 // the run that the calls belong to, in that order. Origin says which.
-func (s *sender) defaultAddress(dir state.Dir) (address, origin string) {
-	run := s.source
-	fromSettings := s.to
+func (r *recipient) defaultAddress(dir state.Dir) (address, origin string) {
+	run := r.source
+	fromSettings := r.to
 	isAlive := run.ID != "" && dir.Liveness(run.ID) == state.Alive
 	isProjectsLiveRun := isAlive && run.IsFromHere()
 	// A command cannot listen where a live run's webhook does.
-	wouldClash := isAlive && s.process.isWanted()
+	wouldClash := isAlive && r.process.isWanted()
 	prefersRun := fromSettings == "" || isProjectsLiveRun
 
 	switch {
+	case fromSettings == "" && r.process.podPort() != "":
+		return r.process.podPort(), "the pod's port"
 	case run.To != "" && prefersRun && !wouldClash:
 		return run.To, "the address of run " + run.ID
 	case fromSettings != "":
 		return fromSettings, "the address in whdev.yaml"
 	}
 	return proxy.DefaultAddress, "the default address"
+}
+
+// isRunning reports whether something listens where calls would go without a command.
+func (r *recipient) isRunning(cmd *cobra.Command) bool {
+	address := r.to
+	if !cmd.Flags().Changed("to") {
+		address, _ = r.defaultAddress(localRuns())
+	}
+	target, err := parseTarget(address)
+	if err != nil {
+		return false
+	}
+	return !target.Loopback() || target.Listening(cmd.Context()) // no command could listen on another machine
 }
 
 func liveRunAt(dir state.Dir, target *proxy.Target) (records.Run, bool) {

@@ -21,7 +21,12 @@ type Resource struct {
 	Subresource string
 	Kind        schema.GroupVersionKind
 	Namespaced  bool
+	// IsStored says that a cluster keeps such objects, which can be written and listed. A review or a metric is none.
+	IsStored bool
 }
+
+// IsNamespace reports whether the resource is that of the namespaces, or a subresource of it.
+func (r Resource) IsNamespace() bool { return r.Group == "" && r.Resource == "namespaces" }
 
 // Name is the resource as a rule spells it, such as "pods/status".
 func (r Resource) Name() string { return path.Join(r.Resource, r.Subresource) }
@@ -77,11 +82,13 @@ func resourceOf(version schema.GroupVersion, entry metav1.APIResource) Resource 
 	if entry.Version != "" { // a subresource whose body is of another group, such as scale
 		kind = schema.GroupVersionKind{Group: entry.Group, Version: entry.Version, Kind: entry.Kind}
 	}
+	isWritable := slices.Contains(entry.Verbs, "create") || slices.Contains(entry.Verbs, "update")
 	return Resource{
 		GroupVersionResource: version.WithResource(name),
 		Subresource:          subresource,
 		Kind:                 kind,
 		Namespaced:           entry.Namespaced,
+		IsStored:             isWritable && slices.Contains(entry.Verbs, "list"),
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -56,10 +57,38 @@ func (p Project) Read(reader manifests.Reader, paths []string) (items []Item, er
 			items = append(items, found...)
 		}
 		if len(items) == before {
-			return nil, fmt.Errorf("%s holds no saved call, review or object", path)
+			return nil, holdsNothing(path)
 		}
 	}
 	return items, nil
+}
+
+// Stream is Read for standard input, whose items it visits as they arrive.
+func (p Project) Stream(reader manifests.Reader, visit func(Item) error) error {
+	isEmpty := true
+	for document, err := range reader.Stream() {
+		if err != nil {
+			return err
+		}
+		items, err := p.items(document)
+		if err != nil {
+			return fmt.Errorf("%s: %w", document.Source, err)
+		}
+		for _, item := range items {
+			isEmpty = false
+			if err := visit(item); err != nil {
+				return err
+			}
+		}
+	}
+	if isEmpty {
+		return holdsNothing("stdin")
+	}
+	return nil
+}
+
+func holdsNothing(source string) error {
+	return fmt.Errorf("%s holds no saved call, review or object", source)
 }
 
 func filesAt(path string) ([]string, error) {
@@ -117,7 +146,7 @@ func (p Project) fromSavedCall(document manifests.Object) ([]Item, error) {
 	}
 
 	item := FromCall(document.Source, call)
-	item.Fixture = true
+	item.Fixture = document.JSON
 	item.Request.Hook.Path = cmp.Or(p.Path, call.Path)
 	_, err = webhook.ParseReview(item.Request.Envelope())
 	return []Item{item}, err
@@ -184,49 +213,38 @@ func (p Project) fromObject(document manifests.Object) ([]Item, error) {
 	if err != nil && len(conversions) == 0 {
 		return nil, err
 	}
-	request := createRequest(resource, namespace, document.Name, object)
+	write := Write{
+		Resource:  resource,
+		Namespace: namespace,
+		Name:      document.Name,
+		User:      authenticationv1.UserInfo{Username: "whdev", Groups: []string{"system:authenticated"}},
+		Object:    jsondoc.Encode(object),
+	}
+	storedUID := ""
+	if jsondoc.Get[string](object, "metadata", "resourceVersion") != "" {
+		storedUID = jsondoc.Get[string](object, "metadata", "uid")
+	}
+	if storedUID != "" {
+		write.Object = AsNew(jsondoc.FieldsOf(write.Object), resource).Encode()
+	}
 	var items []Item
 	for _, hook := range hooks {
-		items = append(items, itemsFor(document, p.reviewVersionOf(hook), request, hook)...)
+		request := Request{Hook: hook, Review: p.reviewVersionOf(hook), Body: write.Body()}
+		items = append(items, Item{Name: document.Source, Request: request, StoredUID: storedUID})
 	}
 	return append(items, conversions...), nil
 }
 
-// reviewVersionOf is what the API server would send to one of the project's webhooks: the first that it knows.
+// reviewVersionOf is what the API server would send to a webhook, if it is one of the project's.
 func (p Project) reviewVersionOf(hook proxy.Hook) string {
-	isKnown := func(version string) bool { return version == "v1" || version == "v1beta1" }
 	for _, c := range p.Input.Configurations {
 		for _, w := range c.Webhooks {
-			first := slices.IndexFunc(w.AdmissionReviewVersions, isKnown)
-			isHook := c.Name == hook.Configuration && w.Name == hook.Name
-			if isHook && first >= 0 {
-				return "admission.k8s.io/" + w.AdmissionReviewVersions[first]
+			if c.Name == hook.Configuration && w.Name == hook.Name {
+				return ReviewVersion(&w)
 			}
 		}
 	}
 	return admissionReview
-}
-
-func createRequest(resource kube.Resource, namespace, name string, object jsondoc.Value) []byte {
-	kind := metav1.GroupVersionKind(resource.Kind)
-	versionResource := metav1.GroupVersionResource(resource.GroupVersionResource)
-	request := jsondoc.Object{
-		"operation":       "CREATE",
-		"name":            name,
-		"object":          object,
-		"oldObject":       nil,
-		"dryRun":          false,
-		"kind":            kind,
-		"requestKind":     kind,
-		"resource":        versionResource,
-		"requestResource": versionResource,
-		"userInfo":        jsondoc.Object{"username": "whdev", "groups": jsondoc.List{"system:authenticated"}},
-		"options":         jsondoc.Object{"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
-	}
-	if namespace != "" {
-		request["namespace"] = namespace
-	}
-	return jsondoc.Encode(request)
 }
 
 func (p Project) conversions(document manifests.Object, object jsondoc.Value) (items []Item) {

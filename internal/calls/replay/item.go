@@ -2,12 +2,14 @@ package replay
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/calls/redact"
+	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/internal/webhook/manifests"
 )
@@ -23,9 +25,13 @@ type Item struct {
 	Request Request
 	// Recorded is the call that it repeats, if there is one.
 	Recorded *records.Call
-	// Fixture says that a changed outcome is a failure.
-	Fixture  bool
-	Redacted bool
+	// Fixture is the saved call as its file has it, if that is where the item is from.
+	Fixture json.RawMessage
+	// StoredUID is that of a plain object which was read from a cluster.
+	StoredUID string
+	Redacted  bool
+	// wasBeforeEdit is the recorded verdict of a request that the user has changed since.
+	wasBeforeEdit analyze.Verdict
 }
 
 // FromCall repeats a recorded call.
@@ -45,7 +51,7 @@ func FromCall(name string, call *records.Call) Item {
 // Text is the request as the user edits it.
 func (i Item) Text() string { return jsondoc.YAML(jsondoc.Parse(i.Request.Body)) }
 
-// Edited returns the item with the request that the user wrote.
+// Edited returns the item with the request that the user wrote. If that is another, it repeats no recording.
 func (i Item) Edited(text []byte) (Item, error) {
 	documents, err := manifests.Documents(text)
 	if err != nil {
@@ -55,7 +61,13 @@ func (i Item) Edited(text []byte) (Item, error) {
 		return i, errors.New("the edited request: it must be one YAML mapping")
 	}
 
-	i.Request.Body = redact.StandIns(documents[0])
+	edited := redact.StandIns(documents[0])
+	isSame := jsondoc.YAML(jsondoc.Parse(edited)) == i.Text()
+	if !isSame && i.Recorded != nil {
+		i.wasBeforeEdit = i.Recorded.Verdict
+		i.Recorded = nil
+	}
+	i.Request.Body = edited
 	if _, err := webhook.ParseReview(i.Request.Envelope()); err != nil {
 		return i, fmt.Errorf("the edited request: %w", err)
 	}

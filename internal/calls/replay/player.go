@@ -37,8 +37,8 @@ func (p Player) Await(ctx context.Context) {
 	_ = wait.PollUntilContextTimeout(ctx, awaitPoll, awaitTimeout, true, listening) // the next call explains a failure
 }
 
-// Call sends a request and explains the answer.
-func (p Player) Call(ctx context.Context, request Request) (*records.Call, analyze.Report, *proxy.Exchange) {
+// Send makes the call, and gathers what could explain its failure.
+func (p Player) Send(ctx context.Context, request Request) *proxy.Exchange {
 	if !p.ForReal {
 		request = request.DryRun()
 	}
@@ -51,17 +51,30 @@ func (p Player) Call(ctx context.Context, request Request) (*records.Call, analy
 	if ex.Response.Status == http.StatusNotFound {
 		ex.WorkingPath = FindPath(ctx, p.Target, ex)
 	}
+	return ex
+}
 
-	report := analyze.NewAnalyzer().Analyze(ex)
+// Record is the redacted form of a call that was sent.
+func (p Player) Record(ex *proxy.Exchange, report analyze.Report) *records.Call {
 	call := records.New("", ex, report, p.Redactor)
 	call.Stored = "" // nothing stores a replayed object
-	return call, report, ex
+	return call
+}
+
+// Call sends a request and explains the answer.
+func (p Player) Call(ctx context.Context, request Request) (*records.Call, analyze.Report, *proxy.Exchange) {
+	ex := p.Send(ctx, request)
+	report := analyze.NewAnalyzer().Analyze(ex)
+	return p.Record(ex, report), report, ex
 }
 
 // Play sends an item, and compares the answer with its recording.
 func (p Player) Play(ctx context.Context, item Item) *records.Call {
 	call, _, _ := p.Call(ctx, item.Request)
 	call.Replay = &records.Replay{Of: item.Name}
+	if item.wasBeforeEdit != "" {
+		call.Replay.Of += ", edited; it was " + string(item.wasBeforeEdit) + " before"
+	}
 	if item.Redacted {
 		call.Replay.Note = RedactedNote
 	}

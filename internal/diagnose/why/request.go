@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/whdev/whdev/internal/kube"
@@ -60,12 +59,7 @@ func (a *Asker) user(q Question) user.Info {
 	if q.As == "" {
 		return &a.self
 	}
-
-	groups := slices.Clone(q.AsGroups)
-	if namespace, _, err := serviceaccount.SplitUsername(q.As); err == nil && len(groups) == 0 {
-		groups = serviceaccount.MakeGroupNames(namespace)
-	}
-	return &user.DefaultInfo{Name: q.As, Groups: append(groups, user.AllAuthenticated)}
+	return match.UserNamed(q.As, q.AsGroups)
 }
 
 // request works out what admission would know of the request.
@@ -84,7 +78,7 @@ func (a *Asker) request(ctx context.Context, given manifests.Object, q Question)
 	}
 
 	r := match.Request{Resource: resource, Operation: operation, Name: given.Name, User: a.user(q)}
-	isNamespace := parent.Group == "" && parent.Resource == "namespaces"
+	isNamespace := parent.IsNamespace()
 	switch {
 	case isNamespace:
 		r.Namespace = r.Name

@@ -10,10 +10,7 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-	authorizationv1 "k8s.io/api/authorization/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/kube"
@@ -80,36 +77,8 @@ func New(ctx context.Context, client *kube.Client, local state.Dir) (*Asker, err
 	})
 	err = reads.Wait()
 
-	a.matcher = match.NewMatcher(a.discovery, a.authorize)
+	a.matcher = match.NewMatcher(a.discovery, match.AuthorizerOf(client))
 	return a, err
-}
-
-// authorize answers a matchCondition that asks the authorizer.
-func (a *Asker) authorize(ctx context.Context, asked authorizer.Attributes) (authorizer.Decision, string, error) {
-	spec := authorizationv1.SubjectAccessReviewSpec{
-		User: asked.GetUser().GetName(), Groups: asked.GetUser().GetGroups(),
-	}
-	if asked.IsResourceRequest() {
-		spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
-			Namespace:   asked.GetNamespace(),
-			Verb:        asked.GetVerb(),
-			Group:       asked.GetAPIGroup(),
-			Resource:    asked.GetResource(),
-			Subresource: asked.GetSubresource(),
-			Name:        asked.GetName(),
-		}
-	} else {
-		spec.NonResourceAttributes = &authorizationv1.NonResourceAttributes{
-			Path: asked.GetPath(), Verb: asked.GetVerb(),
-		}
-	}
-
-	question := &authorizationv1.SubjectAccessReview{Spec: spec}
-	review, err := a.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
-	if err != nil || !review.Status.Allowed {
-		return authorizer.DecisionNoOpinion, "", err
-	}
-	return authorizer.DecisionAllow, review.Status.Reason, nil
 }
 
 // Ask answers for every webhook, in the order in which they would be called.

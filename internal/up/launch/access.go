@@ -14,6 +14,9 @@ import (
 
 // This file is the command's way to the API server.
 
+// emptyKubeconfig is for a command that has no cluster, so that it does not find one by itself.
+const emptyKubeconfig = "apiVersion: v1\nkind: Config\n"
+
 // access is how far that way is set up.
 type access struct {
 	isDryRun bool
@@ -62,6 +65,10 @@ func (l *Launch) openAccount(ctx context.Context) (*workload.Account, error) {
 // user switches to meanwhile.
 func (l *Launch) updateAccess() error {
 	a := &l.access
+	if l.options.Cluster() == nil {
+		a.kubeconfig = []byte(emptyKubeconfig)
+		return private.WriteFile(l.kubeconfigPath(), a.kubeconfig)
+	}
 	needsGateway := a.isDryRun || l.pod != nil
 	if needsGateway && a.gateway == nil {
 		if err := l.startGateway(); err != nil {

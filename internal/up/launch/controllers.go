@@ -37,11 +37,15 @@ func (l *Launch) checkNoWayAround() error {
 	own := container.KubeconfigIn(slices.Concat(o.Command, o.Args))
 	hasFlag := own != "" && own != "$(KUBECONFIG)"
 	hasOwn := hasFlag || byName(o.Env)["KUBECONFIG"] != ""
-	if l.access.isDryRun && hasOwn {
-		return errors.New("the command is given a kubeconfig of yours, so its writes would be no dry runs; " +
-			"pass --kubeconfig-flag in place of that, or --writes allow")
+	if !l.access.isDryRun || !hasOwn {
+		return nil
 	}
-	return nil
+	const problem = "the command is given a kubeconfig of yours, so its writes would be no dry runs; " +
+		"pass --kubeconfig-flag in place of that"
+	if o.NeverWrites {
+		return errors.New(problem)
+	}
+	return errors.New(problem + ", or --writes allow")
 }
 
 func (l *Launch) findControllers(ctx context.Context) {

@@ -34,12 +34,15 @@ type Options struct {
 	// Alongside lets the command write although its Deployment runs. Intercepts says that the run takes
 	// webhooks which are installed.
 	Alongside, Intercepts, Sandbox bool
+	// NeverWrites says that the user has no --writes to choose with.
+	NeverWrites bool
 
-	RunID    string
-	Dir      state.Dir
-	CA       *certs.CA
-	CertDir  string
-	Target   *proxy.Target
+	RunID   string
+	Dir     state.Dir
+	CA      *certs.CA
+	CertDir string
+	Target  *proxy.Target
+	// Cluster returns nil if there is none, which only a command without Spec and Forwards can do with.
 	Cluster  func() *kube.Client
 	Watchdog *watchdog.Watchdog
 	Redactor *redact.Redactor

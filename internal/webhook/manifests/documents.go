@@ -17,12 +17,15 @@ import (
 
 // ReadText reads a text file's content as UTF-8, whatever its byte order mark.
 func ReadText(from io.Reader) ([]byte, error) {
-	decoded := transform.NewReader(from, unicode.BOMOverride(transform.Nop))
-	text, err := io.ReadAll(io.LimitReader(decoded, MaxFile+1))
+	text, err := io.ReadAll(io.LimitReader(asUTF8(from), MaxFile+1))
 	if len(text) > MaxFile {
 		return nil, errTooLarge
 	}
 	return text, err
+}
+
+func asUTF8(from io.Reader) io.Reader {
+	return transform.NewReader(from, unicode.BOMOverride(transform.Nop))
 }
 
 // Documents splits YAML or JSON into its documents, as JSON. Empty ones are

@@ -50,7 +50,7 @@ func ReadFile(path string) ([]byte, error) {
 // readFile is ReadFile for a path that may be stdin or a pipe, which can be read only once.
 func (r Reader) readFile(path string) ([]byte, error) {
 	if path == Stdin {
-		return r.stdin()
+		return r.stdin.readAll()
 	}
 	if !descriptor.MatchString(path) {
 		return ReadFile(path)

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"github.com/whdev/whdev/internal/webhook"
 )
@@ -36,7 +35,7 @@ type Input struct {
 // Reader reads inputs. It may be used again, and then remembers standard input and pipes.
 // It is for one goroutine at a time.
 type Reader struct {
-	stdin       func() ([]byte, error)
+	stdin       *standardInput
 	pipes       map[string]func() ([]byte, error)
 	runsProject bool
 	helm        Helm
@@ -47,7 +46,7 @@ type Reader struct {
 // NewReader returns a Reader for which "-" is stdin.
 func NewReader(stdin io.Reader) Reader {
 	return Reader{
-		stdin:  sync.OnceValues(func() ([]byte, error) { return ReadText(stdin) }),
+		stdin:  &standardInput{from: stdin},
 		pipes:  map[string]func() ([]byte, error){},
 		copies: &size{},
 	}

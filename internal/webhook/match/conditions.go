@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/admission/plugin/webhook"
+	"k8s.io/apiserver/pkg/admission/plugin/webhook/matchconditions"
 
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/kube/names"
@@ -60,11 +61,7 @@ func (m *Matcher) byConditions(
 		return Decision{}, true
 	}
 
-	// Under Ignore the evaluator would keep its error to itself.
-	strict := *w
-	strict.FailurePolicy = new(admissionv1.Fail)
-	evaluator := webhook.NewMutatingWebhookAccessor("", "", &strict).GetCompiledMatcher(m.compiler())
-	result := evaluator.Match(ctx, attributesOf(r, sentAs), nil, m.authorizer)
+	result := m.evaluatorOf(w.MatchConditions).Match(ctx, attributesOf(r, sentAs), nil, m.authorizer)
 
 	switch {
 	case result.Error != nil:
@@ -73,6 +70,21 @@ func (m *Matcher) byConditions(
 		return falseCondition(w, result.FailedConditionName), false
 	}
 	return Decision{}, true
+}
+
+// evaluatorOf compiles each list of conditions once, since that takes far longer than to evaluate them.
+func (m *Matcher) evaluatorOf(conditions []admissionv1.MatchCondition) matchconditions.Matcher {
+	key := fmt.Sprintf("%q", conditions)
+	cached, _ := m.evaluators.Load(key)
+	if evaluator, isCompiled := cached.(matchconditions.Matcher); isCompiled {
+		return evaluator
+	}
+
+	// Under Ignore the evaluator would keep its error to itself.
+	strict := &admissionv1.MutatingWebhook{MatchConditions: conditions, FailurePolicy: new(admissionv1.Fail)}
+	evaluator := webhook.NewMutatingWebhookAccessor("", "", strict).GetCompiledMatcher(m.compiler())
+	m.evaluators.Store(key, evaluator)
+	return evaluator
 }
 
 func attributesOf(r Request, sentAs kube.Resource) *admission.VersionedAttributes {

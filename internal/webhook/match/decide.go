@@ -67,11 +67,13 @@ const (
 	OutsideScope
 )
 
-// Matcher decides for one cluster.
+// Matcher decides for one cluster. It may be used concurrently.
 type Matcher struct {
 	discovery  *kube.Discovery
 	authorizer authorizer.UnconditionalAuthorizer
 	compiler   func() cel.ConditionCompiler
+	// evaluators has the compiled matchConditions, by their text.
+	evaluators sync.Map
 }
 
 // NewMatcher takes the authorizer that matchConditions may ask.
@@ -115,7 +117,7 @@ func (m *Matcher) byRules(w *admissionv1.MutatingWebhook, r Request) (Decision, 
 	}
 
 	other, found := m.discovery.Find(func(other kube.Resource) bool {
-		return equivalent(other, r.Resource) && Matches(w.Rules, other, r.Operation)
+		return Equivalent(other, r.Resource) && Matches(w.Rules, other, r.Operation)
 	})
 	if !found {
 		return m.nearestRule(w.Rules, r), r.Resource
@@ -130,8 +132,8 @@ func (m *Matcher) byRules(w *admissionv1.MutatingWebhook, r Request) (Decision, 
 	return Decision{Called: true, Clause: ruleClause(firstMatch(w.Rules, other, r.Operation)), Reason: reason}, other
 }
 
-// equivalent reports whether two resources serve the same stored objects. Only Events are in two groups.
-func equivalent(a, b kube.Resource) bool {
+// Equivalent reports whether two resources serve the same stored objects. Only Events are in two groups.
+func Equivalent(a, b kube.Resource) bool {
 	isEvents := func(r kube.Resource) bool {
 		return r.Resource == "events" && slices.Contains([]string{"", "events.k8s.io"}, r.Group)
 	}

@@ -18,8 +18,13 @@ func Selects(selector *metav1.LabelSelector, set map[string]string) bool {
 	return err == nil && parsed.Matches(labels.Set(set))
 }
 
+// SelectsAll reports whether a selector is absent or empty.
+func SelectsAll(selector *metav1.LabelSelector) bool {
+	return selector == nil || len(selector.MatchLabels)+len(selector.MatchExpressions) == 0
+}
+
 func byNamespaceSelector(selector *metav1.LabelSelector, r Request) (missed Decision, ok bool) {
-	isNamespace := r.Resource.Group == "" && r.Resource.Resource == "namespaces"
+	isNamespace := r.Resource.IsNamespace()
 	applies := r.Resource.Namespaced || isNamespace
 	if !applies || Selects(selector, r.NamespaceLabels) {
 		return Decision{}, true
@@ -34,7 +39,7 @@ func byNamespaceSelector(selector *metav1.LabelSelector, r Request) (missed Deci
 
 // byObjectSelector passes if either the old or the new object is selected.
 func byObjectSelector(selector *metav1.LabelSelector, r Request) (missed Decision, ok bool) {
-	if selector == nil || len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
+	if SelectsAll(selector) {
 		return Decision{}, true
 	}
 

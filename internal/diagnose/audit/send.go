@@ -1,0 +1,132 @@
+package audit
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/calls/replay"
+	"github.com/whdev/whdev/proxy"
+)
+
+const (
+	// maxTraced is how many calls are made again only to get a stack trace that is surely their own.
+	maxTraced = 100
+	// maxTimeouts in a row stop the audit, which could otherwise take days.
+	maxTimeouts = 5
+	// restartWaits is how many times the player waits for a process that whdev restarts. Others get one wait.
+	restartWaits = 6
+)
+
+// sender makes calls concurrently, and blames no object for what another has done to the webhook.
+// A crash breaks off all the calls in progress, and their traces mix. So such a call is made again, alone.
+type sender struct {
+	player replay.Player
+	stop   context.CancelCauseFunc
+	traced atomic.Int64
+
+	// alone is held for writing by a call that has the webhook to itself. It guards the other fields.
+	alone    sync.RWMutex
+	timeouts int
+	// unrepeated counts the calls that got an answer only alone. Of their first tries, died says whether
+	// one saw the process end. Of the second tries, diedAlone says so.
+	unrepeated      int
+	died, diedAlone bool
+	// answered says that a call has got an answer since the last timeout.
+	answered atomic.Bool
+}
+
+func (s *sender) send(ctx context.Context, request replay.Request, timeout time.Duration) *proxy.Exchange {
+	s.alone.RLock()
+	first := s.try(ctx, request, timeout)
+	s.alone.RUnlock()
+	if ctx.Err() != nil || !s.isInDoubt(first) {
+		return first
+	}
+
+	s.alone.Lock()
+	defer s.alone.Unlock()
+	s.awaitWebhook(ctx)
+	second := s.try(ctx, request, timeout)
+	s.compare(first, second)
+	if hasFailure(second, proxy.Died) && s.player.Consult != nil {
+		s.awaitWebhook(ctx)
+	}
+	return second
+}
+
+func (s *sender) try(ctx context.Context, request replay.Request, timeout time.Duration) *proxy.Exchange {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	ex := s.player.Send(ctx, request)
+	if ex.Failure == nil {
+		s.answered.Store(true)
+	}
+	return ex
+}
+
+func hasFailure(ex *proxy.Exchange, kind proxy.FailureKind) bool {
+	return ex.Failure != nil && ex.Failure.Kind == kind
+}
+
+// isInDoubt reports whether other calls may have had a part in what became of this one.
+func (s *sender) isInDoubt(ex *proxy.Exchange) bool {
+	hasSurvived := ex.Failure == nil || hasFailure(ex, proxy.Closed)
+	if hasSurvived && len(ex.Output) > 0 {
+		return s.traced.Add(1) <= maxTraced
+	}
+	return ex.Failure != nil
+}
+
+// awaitWebhook stops the audit if the webhook does not come back.
+func (s *sender) awaitWebhook(ctx context.Context) {
+	waits := 1
+	if s.player.Consult != nil {
+		waits = restartWaits
+	}
+	for range waits {
+		s.player.Await(ctx)
+		if ctx.Err() != nil || s.player.Target.Listening(ctx) {
+			return
+		}
+	}
+	advice := "with its command after --, whdev restarts it after a crash"
+	if s.player.Consult != nil {
+		advice = "-v shows its output"
+	}
+	s.stop(fmt.Errorf("the webhook no longer listens on %s; %s", s.player.Target.Address(), advice))
+}
+
+func (s *sender) compare(first, second *proxy.Exchange) {
+	if first.Failure != nil && second.Failure == nil {
+		s.unrepeated++
+	}
+	s.died = s.died || hasFailure(first, proxy.Died)
+	s.diedAlone = s.diedAlone || hasFailure(second, proxy.Died)
+
+	if s.answered.Swap(false) {
+		s.timeouts = 0
+	}
+	if hasFailure(second, proxy.TooSlow) {
+		s.timeouts++
+	}
+	if s.timeouts >= maxTimeouts {
+		s.stop(fmt.Errorf("%d calls in a row got no answer in time; is the webhook at a breakpoint?", s.timeouts))
+	}
+}
+
+// reportUnrepeated tells of failures that no single object explains. It comes after the last call.
+func (s *sender) reportUnrepeated(t *tally) {
+	calls := words.Count(s.unrepeated, "call")
+	switch {
+	case s.unrepeated == 0 || s.diedAlone:
+	case s.died && s.player.Consult != nil:
+		t.gap("a crash", "the webhook's process ended during concurrent calls, and no object alone ends it; "+
+			"look for a data race, and try --concurrency 1")
+	default:
+		t.note(calls + " got no answer beside others, and got one when sent again alone.")
+	}
+}

@@ -163,6 +163,11 @@ linters:
           files: ["**/internal/up/**"]
           deny:
           - {pkg: github.com/whdev/whdev/internal/cli, desc: a run gets its flags as up.Options}
+          - {pkg: github.com/whdev/whdev/internal/testrun, desc: a run knows only up.Driver}
+        testrun:
+          files: ["**/internal/testrun/**"]
+          deny:
+          - {pkg: github.com/whdev/whdev/internal/cli, desc: a run gets its flags as up.Options}
         flags:
           files: [$all, "!**/internal/cli/**"]
           deny:

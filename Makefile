@@ -21,6 +21,7 @@ e2e:
 lint:
 	go vet -tags e2e,bench ./...
 	hack/tool golangci-lint golangci-lint run
+	hack/tool typescript tsc --noEmit --allowJs --strict --target es2022 --module es2022 internal/ui/inspector/page/app.js
 
 fuzz:
 	go test ./tunnel/wire -run '^$$' -fuzz FuzzDecoder -fuzztime 30s -fuzzminimizetime 10x

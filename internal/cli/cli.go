@@ -9,6 +9,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,8 +37,13 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// errFound ends the program with exitFailure, after the output has said why.
-var errFound = errors.New("a problem was found")
+// statusError ends the program with that status, after the output has said why.
+type statusError int
+
+func (e statusError) Error() string { return fmt.Sprint("exit status ", int(e)) }
+
+// errFound is for a command that has found a problem.
+const errFound = statusError(exitFailure)
 
 // app is what the commands get from the process.
 type app struct {
@@ -55,7 +61,8 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	root := a.newRoot()
 	root.SetArgs(args)
 	root.SetIn(a.stdin)
-	root.SetOut(a.stdout)
+	help := &checkedWriter{Writer: a.stdout}
+	root.SetOut(help)
 	root.SetErr(a.stderr)
 	hasStarted := false // any error before that is in the command line
 	root.PersistentPreRun = func(cmd *cobra.Command, _ []string) {
@@ -64,11 +71,16 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	}
 
 	command, err := root.ExecuteContextC(ctx)
+	if help.err != nil {
+		hasStarted = true
+		err = fmt.Errorf("writing the output: %w", help.err)
+	}
+	status, isReported := errors.AsType[statusError](err)
 	switch {
+	case isReported:
+		return int(status)
 	case err == nil || isClosedOutput(err):
 		return exitOK
-	case errors.Is(err, errFound):
-		return exitFailure
 	}
 	a.printErr("whdev: %s\n", term.CleanLines(err.Error(), ""))
 	if !hasStarted || errors.As(err, new(usageError)) {
@@ -76,6 +88,18 @@ func (a *app) execute(ctx context.Context, args []string) int {
 		return exitUsage
 	}
 	return exitFailure
+}
+
+// checkedWriter keeps the first error, which cobra drops when it prints help.
+type checkedWriter struct {
+	io.Writer
+	err error
+}
+
+func (w *checkedWriter) Write(text []byte) (int, error) {
+	written, err := w.Writer.Write(text)
+	w.err = cmp.Or(w.err, err)
+	return written, err
 }
 
 // isClosedOutput reports whether the reader of stdout has had enough, as head does.

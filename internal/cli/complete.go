@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/registration/inventory"
 	"github.com/whdev/whdev/internal/ui/term"
@@ -37,7 +38,7 @@ func (c completer) complete(cmd *cobra.Command, _ []string, _ string) ([]string,
 func addFlagCompletions(cmd *cobra.Command) {
 	byFlag := map[string]completer{
 		"context":         offerContexts,
-		"export":          offer("fixture", "curl", "review"),
+		"export":          offer("case", "fixture", "curl", "review"),
 		"fault":           offer("drop", "500", "deny", "delay"),
 		"intercept":       offerConfigurations,
 		"namespace":       offerNamespaces,
@@ -46,6 +47,8 @@ func addFlagCompletions(cmd *cobra.Command) {
 		"relay-namespace": offerNamespaces,
 		"route":           offer("auto", "relay", "direct"),
 		"run":             offerRecordedRuns,
+		"shadow":          offerConfigurations,
+		"finding":         offerFindingCodes,
 		"tap":             offerConfigurations,
 		"verdict":         offer(verdicts()...),
 		"writes":          offer("allow", "dry-run"),
@@ -57,6 +60,13 @@ func addFlagCompletions(cmd *cobra.Command) {
 
 func offer(choices ...string) completer {
 	return func(context.Context, *cobra.Command) []string { return choices }
+}
+
+func offerFindingCodes(context.Context, *cobra.Command) (codes []string) {
+	for _, code := range findings.Codes() {
+		codes = append(codes, string(code))
+	}
+	return codes
 }
 
 // typedSelection has the cluster flags that are on the command line so far.

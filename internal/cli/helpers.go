@@ -25,14 +25,17 @@ func (a *app) newWatchdogHelper() *cobra.Command {
 }
 
 func (a *app) newSandboxHelper() *cobra.Command {
-	return &cobra.Command{
+	var noManager bool
+	cmd := &cobra.Command{
 		Use:    sandbox.Command + " KUBECONFIG",
 		Hidden: true,
 		Args:   cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			return sandbox.Serve(args[0], a.stdin, a.stdout)
+			return sandbox.Serve(args[0], !noManager, a.stdin, a.stdout)
 		},
 	}
+	cmd.Flags().BoolVar(&noManager, sandbox.NoManagerFlag, false, "leave kube-controller-manager out")
+	return cmd
 }
 
 // newRealPathsHelper does not outlive whdev: it becomes the user's command.

@@ -34,8 +34,9 @@ func Main(release string) int {
 		version:         versionOf(release),
 		isKubectlPlugin: strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-"),
 		starting: func(cmd *cobra.Command) {
-			// "up" and the helper processes have a cluster to clean up, and limits of their own.
-			if cmd.Name() != "up" && !cmd.Hidden {
+			// A run and the helper processes have a cluster to clean up, and limits of their own.
+			makesRun := cmd.Name() == "up" || cmd.Name() == "test"
+			if !makesRun && !cmd.Hidden {
 				context.AfterFunc(ctx, exitAfterGrace)
 			}
 		},

@@ -18,7 +18,8 @@ func (a *app) newRoot() *cobra.Command {
 	}
 	addGroup(root, "Run:", a.newUp(), a.newStatus(), a.newDown(), a.newCerts())
 	addGroup(root, "Work on calls:", a.newLogs(), a.newShow(), a.newReplay(), a.newCheck(), a.newUI())
-	addGroup(root, "Diagnose:", a.newDoctor(), a.newWhy(), a.newAudit())
+	addGroup(root, "Before a change ships:", a.newTest(), a.newAudit())
+	addGroup(root, "Diagnose:", a.newDoctor(), a.newWhy())
 	root.AddCommand(a.newVersion(), a.newWatchdogHelper(), a.newSandboxHelper(), a.newRealPathsHelper())
 	return root
 }

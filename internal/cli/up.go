@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/whdev/whdev/internal/cli/settings"
-	"github.com/whdev/whdev/internal/ui/term"
 	"github.com/whdev/whdev/internal/up"
 	"github.com/whdev/whdev/internal/workload"
 )
@@ -38,42 +36,17 @@ With COMMAND, also run that webhook and reload it on each save. ` + settings.Fil
 	return cmd
 }
 
-func (a *app) runUp(cmd *cobra.Command, args []string) (err error) {
+func (a *app) runUp(cmd *cobra.Command, args []string) error {
 	own, command := splitCommand(cmd, args)
 	if err := takeOptionalValues(cmd.Flags(), own); err != nil {
-		return err
-	}
-	flags, err := readUpFlags(cmd.Flags(), command)
-	if err != nil {
 		return err
 	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(upGCPercent)
 	}
-
-	console := term.NewConsole(a.stdout, a.stderr, flags.output.isJSON(), flags.output.verbose)
-	defer func() {
-		console.Close()
-		err = errors.Join(err, console.Err())
-	}()
-	ctx, cancel := context.WithCancel(cmd.Context())
-	defer cancel()
-	go func() {
-		<-console.Broken()
-		cancel()
-	}()
-	return up.Run(ctx, flags.Options, up.Environment{
-		Console:  console,
-		Stdin:    a.stdin,
-		Version:  a.version,
-		Settings: settings.File,
-		Reread: func() (up.Options, error) {
-			again, err := readUpFlags(cmd.Flags(), command)
-			if err != nil {
-				return up.Options{}, err
-			}
-			return again.Options, nil
-		},
+	read := func() (*upFlags, error) { return readUpFlags(cmd.Flags(), command) }
+	return a.runLive(cmd.Context(), read, func(ctx context.Context, flags *upFlags, env up.Environment) error {
+		return up.Run(ctx, flags.Options, env)
 	})
 }
 

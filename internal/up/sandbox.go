@@ -17,18 +17,24 @@ func (r *run) startSandbox(ctx context.Context) error {
 		return nil
 	}
 	start := time.Now()
-	kubeconfig := filepath.Join(r.dir.Run(r.id), "kubeconfig")
-	started, err := sandbox.Start(ctx, kubeconfig, r.console.Say)
+	launch := sandbox.Start
+	if r.isDriven() {
+		launch = sandbox.StartWithoutManager
+	}
+	started, err := launch(ctx, r.sandboxKubeconfig(), r.console.Say)
 	if err != nil {
 		return err
 	}
+	r.sandbox = started
 	r.atExit.Push(started.Stop)
-	if err := r.cluster.Connect(kube.Selection{Kubeconfig: kubeconfig}); err != nil {
+	if err := r.cluster.Connect(kube.Selection{Kubeconfig: r.sandboxKubeconfig()}); err != nil {
 		return err
 	}
 	r.console.Step("sandbox", "a throwaway API server at "+r.cluster.Client().Config.Host, time.Since(start))
 	return nil
 }
+
+func (r *run) sandboxKubeconfig() string { return filepath.Join(r.dir.Run(r.id), "kubeconfig") }
 
 // sandboxRows are the banner's, for a run with a sandbox.
 func (r *run) sandboxRows(kubeconfig string) []banner.Row {

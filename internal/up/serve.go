@@ -42,6 +42,9 @@ func (r *run) serve(ctx context.Context) error {
 		s := r.newSession(n)
 		wasReady, cause := r.runSession(ctx, s, rebuilds.lostAt)
 		final := rebuilds.judge(cause, wasReady)
+		if r.isDriven() {
+			final = cause
+		}
 		if ctx.Err() != nil || final != nil {
 			return r.leave(ctx, s, final)
 		}
@@ -102,9 +105,12 @@ func (r *run) runSession(ctx context.Context, s *session.Session, lostAt time.Ti
 		return false, context.Cause(ctx)
 	}
 	s.Log.Info("the run is ready", zap.Stringer("scope", s.Desired.Scope))
-	if lostAt.IsZero() {
+	switch {
+	case r.isDriven():
+		r.describe(s)
+	case lostAt.IsZero():
 		r.announceStart(ctx, s)
-	} else {
+	default:
 		r.announceRebuild(s, lostAt)
 	}
 	if lostAt.IsZero() && !r.options.Sandbox {
@@ -112,9 +118,11 @@ func (r *run) runSession(ctx context.Context, s *session.Session, lostAt time.Ti
 	}
 
 	for ctx.Err() == nil {
+		r.startDriver(s)
 		if err := r.maintain(ctx, s); err != nil {
 			lost(err)
 		}
+		r.stopDriver()
 	}
 	return true, context.Cause(ctx)
 }
@@ -175,6 +183,7 @@ func (r *run) maintain(ctx context.Context, s *session.Session) error {
 		case saved := <-r.input.Saves():
 			if r.input.IsChangedBy(saved) {
 				r.log.Info("the input was saved", zap.Strings("paths", saved))
+				r.stopDriver()
 				defer r.followSave()
 				return r.applySave(ctx, s)
 			}
@@ -247,7 +256,7 @@ func (r *run) leave(ctx context.Context, last *session.Session, cause error) err
 		return errors.Join(cause, leftBehindError{fmt.Errorf("cleaning up: %w; "+
 			"whdev goes on trying in the background, and `whdev down` removes whatever stays", err)})
 	}
-	if last != nil && last.HasWritten() {
+	if last != nil && last.HasWritten() && !r.isDriven() {
 		r.announceEnd(last.Desired, time.Since(start))
 	}
 	return cause

@@ -26,6 +26,7 @@ import (
 	"github.com/whdev/whdev/internal/base/debuglog"
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/kube"
+	"github.com/whdev/whdev/internal/local/sandbox"
 	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/registration/watchdog"
 	"github.com/whdev/whdev/internal/ui/term"
@@ -48,6 +49,7 @@ type Environment struct {
 	// Settings is the file that options may come from, and Reread reads them again.
 	Settings string
 	Reread   func() (Options, error)
+	Driving
 }
 
 // run is the part of "whdev up" that lasts from start to exit. What it has in
@@ -75,6 +77,7 @@ type run struct {
 	launch       *launch.Launch        // nil if whdev gives the webhook nothing
 	finder       *workload.Finder      // nil until it is needed
 	container    *container.Spec       // nil without --workload
+	sandbox      *sandbox.Sandbox      // nil without --sandbox
 	inspectorURL string
 }
 
@@ -145,7 +148,9 @@ func (r *run) readInput(ctx context.Context) error {
 	if sources := r.input.Request.Input.Sources; len(sources) > 0 {
 		r.console.Step("input", words.List(sources), time.Since(start))
 	}
-	r.input.Watch(r.life)
+	if !r.env.Once {
+		r.input.Watch(r.life)
+	}
 	return nil
 }
 
@@ -205,6 +210,7 @@ func (r *run) startCallPath(context.Context) (err error) {
 		CA:      r.ca.PEM,
 		Cluster: r.cluster.Client,
 		Console: r.console,
+		View:    r.env.Driver,
 	})
 	if err != nil {
 		return err
@@ -231,15 +237,19 @@ func (r *run) prepareWebhook(ctx context.Context) error {
 		return nil
 	}
 	r.command, err = localwebhook.NewCommand(ctx, localwebhook.CommandOptions{
-		CommandFlags: r.options.Process,
-		Webhook:      r.webhook,
-		RunID:        r.id,
-		Dir:          r.dir,
-		Manifests:    r.notCode(),
-		Calls:        r.calls,
-		Launch:       r.launch,
-		Watchdog:     r.watchdog,
-		Log:          r.log,
+		CommandFlags:   r.options.Process,
+		Webhook:        r.webhook,
+		RunID:          r.id,
+		Dir:            r.dir,
+		Manifests:      r.notCode(),
+		NotCode:        r.env.NotCode,
+		Once:           r.env.Once,
+		Reloaded:       r.reloaded,
+		ExpectsCrashes: r.isDriven(),
+		Calls:          r.calls,
+		Launch:         r.launch,
+		Watchdog:       r.watchdog,
+		Log:            r.log,
 	})
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -69,11 +70,16 @@ func (p *Pipeline) loseToCollector(calls int) {
 	c.lost += calls
 }
 
+// AwaitExplained reports whether there was a moment, within a limit, at which no answered call was waiting.
+func (p *Pipeline) AwaitExplained(ctx context.Context) bool {
+	areExplained := func(context.Context) (bool, error) { return p.waiting.Load() == 0, nil }
+	return wait.PollUntilContextTimeout(ctx, explainPoll, closeLimit, true, areExplained) == nil
+}
+
 // Take returns the calls that were answered since the last Take. It fails unless it has them all.
 func (c *Collector) Take(ctx context.Context) ([]*Explained, error) {
-	areExplained := func(context.Context) (bool, error) { return c.pipeline.waiting.Load() == 0, nil }
-	if err := wait.PollUntilContextTimeout(ctx, explainPoll, closeLimit, true, areExplained); err != nil {
-		return nil, fmt.Errorf("the webhook is called without a pause, as by a controller in a loop: %w", err)
+	if !c.pipeline.AwaitExplained(ctx) {
+		return nil, errors.New("the webhook is called without a pause, as by a controller in a loop")
 	}
 
 	c.mu.Lock()

@@ -110,7 +110,8 @@ type Timing struct {
 // Duration turns a field of Timing back.
 func Duration(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
 
-func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+// Milliseconds is a duration as records and events have it.
+func Milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
 // Update is what was learnt about a call after it was recorded.
 type Update struct {
@@ -198,10 +199,10 @@ func New(run string, ex *proxy.Exchange, report analyze.Report, redactor *redact
 
 func timingOf(ex *proxy.Exchange) Timing {
 	timing := Timing{
-		Link: milliseconds(ex.Link), Held: milliseconds(ex.Request.Waited + ex.Held), Webhook: milliseconds(ex.Took),
+		Link: Milliseconds(ex.Link), Held: Milliseconds(ex.Request.Waited + ex.Held), Webhook: Milliseconds(ex.Took),
 	}
 	if ex.Request.Query != "" { // a replay has no timeout
-		timing.Timeout = milliseconds(ex.Request.Timeout())
+		timing.Timeout = Milliseconds(ex.Request.Timeout())
 	}
 	return timing
 }

@@ -8,24 +8,38 @@ import (
 	"github.com/kballard/go-shellquote"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/calls/cases"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/proxy"
 )
 
-// Export writes a call as a fixture for replay, a curl command, or a bare review.
+// CaseFormat is the one format in which several calls can be exported at once.
+const CaseFormat = "case"
+
+// FormatError is a format that Export does not know.
+type FormatError string
+
+func (e FormatError) Error() string {
+	return fmt.Sprintf("--export %q: write case, fixture, curl or review", string(e))
+}
+
+// Export writes a call as a case for test, a fixture for replay, a curl command, or a bare review.
 func Export(ctx context.Context, call *records.Call, format string, target *proxy.Target) ([]byte, error) {
 	switch format {
+	case CaseFormat:
+		return cases.Export(call)
 	case "fixture":
 		fixture := *call
 		fixture.Replay = nil
 		fixture.Output = nil
+		fixture.Shadow = nil
 		return records.Indent(fixture.Line()), nil
 	case "review":
 		return records.Indent(reviewLine(FromCall("", call).Request)), nil
 	case "curl":
 		return curlCommand(ctx, call, target), nil
 	}
-	return nil, fmt.Errorf("--export %q: write fixture, curl or review", format)
+	return nil, FormatError(format)
 }
 
 func reviewLine(request Request) []byte { return records.Line(jsondoc.Parse(request.Envelope())) }

@@ -67,10 +67,11 @@ func (f Finding) About(subject string) Finding {
 	return f
 }
 
+// IsError reports whether the finding has that severity.
+func (f Finding) IsError() bool { return f.Severity == Error }
+
 // HasError reports whether any of the findings is an error.
-func HasError(all []Finding) bool {
-	return slices.ContainsFunc(all, func(f Finding) bool { return f.Severity == Error })
-}
+func HasError(all []Finding) bool { return slices.ContainsFunc(all, Finding.IsError) }
 
 // Has reports whether any of the findings has the code.
 func Has(all []Finding, code Code) bool {

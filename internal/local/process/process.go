@@ -29,6 +29,15 @@ type Tree struct {
 	err     error         // how the command ended
 }
 
+// StartAsItIs runs a command with the streams that it has, which must be files.
+func StartAsItIs(command *exec.Cmd) (*Tree, error) {
+	t, err := startTree(command)
+	if err == nil {
+		close(t.drained)
+	}
+	return t, err
+}
+
 // Start runs a command without stdin, and gives line each line of its stdout
 // and stderr, in one order.
 func Start(command *exec.Cmd, line func(string)) (*Tree, error) {
@@ -39,16 +48,23 @@ func Start(command *exec.Cmd, line func(string)) (*Tree, error) {
 	defer func() { _ = into.Close() }()
 	command.Stdout = into
 	command.Stderr = into
-	started, err := startGroup(command)
+	t, err := startTree(command)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("starting %s: %w", command.Args[0], err), from.Close())
+		return nil, errors.Join(err, from.Close())
 	}
-
-	t := &Tree{command: command, group: started, exited: make(chan struct{}), drained: make(chan struct{})}
 	go func() {
 		defer close(t.drained)
 		readLines(from, line)
 	}()
+	return t, nil
+}
+
+func startTree(command *exec.Cmd) (*Tree, error) {
+	started, err := startGroup(command)
+	if err != nil {
+		return nil, fmt.Errorf("starting %s: %w", command.Args[0], err)
+	}
+	t := &Tree{command: command, group: started, exited: make(chan struct{}), drained: make(chan struct{})}
 	go func() {
 		defer close(t.exited)
 		t.err = command.Wait()

@@ -124,7 +124,7 @@ func (s *Supervisor) exited() <-chan struct{} {
 
 // onCrash holds calls, since the next process will most likely serve them.
 func (s *Supervisor) onCrash(restart *restartTimer) {
-	if s.expectsCrashes || time.Since(s.started) > healthyAfter {
+	if s.ExpectsCrashes || time.Since(s.started) > healthyAfter {
 		restart.pause = 0
 	}
 	s.Proxy.Gate.Hold(restartingAfterCrash)

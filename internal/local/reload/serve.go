@@ -20,8 +20,8 @@ func CheckFree(ctx context.Context, target *proxy.Target) error {
 // Serve builds and runs a webhook until stop. It restarts it at once after a
 // crash, and does not reload it.
 func Serve(ctx context.Context, options Options, env []string) (s *Supervisor, stop func(), err error) {
+	options.ExpectsCrashes = true
 	s = New(options)
-	s.expectsCrashes = true
 	if err := s.Build(ctx); err != nil {
 		return nil, nil, err
 	}

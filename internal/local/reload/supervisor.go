@@ -54,6 +54,8 @@ type Options struct {
 	Manifests []string
 	// OnlyBuildInputs passes over saves that a Go program's build does not read.
 	OnlyBuildInputs bool
+	// ExpectsCrashes means that a crash is no reason to back off.
+	ExpectsCrashes bool
 	// Mute, if it is set, matches the lines of the webhook's output that are not shown.
 	Mute *regexp.Regexp
 	// Dir takes the binaries that whdev builds.
@@ -101,8 +103,6 @@ type Supervisor struct {
 	owesGenerating bool
 	// lastFailure stands for how the last start failed, while that is being tried again.
 	lastFailure string
-	// expectsCrashes means that a crash is no reason to back off.
-	expectsCrashes bool
 	// advisedOnSpeed means that the user has been told how to reload faster.
 	advisedOnSpeed bool
 }

@@ -14,8 +14,11 @@ import (
 	"github.com/whdev/whdev/internal/local/process"
 )
 
-// Command is the hidden command that calls Serve.
-const Command = "sandbox"
+// Command is the hidden command that calls Serve, and NoManagerFlag is its flag.
+const (
+	Command       = "sandbox"
+	NoManagerFlag = "no-manager"
+)
 
 const (
 	// startTimeout leaves time to download the binaries.
@@ -28,13 +31,15 @@ const (
 type report struct {
 	Notice string `json:",omitempty"`
 	Error  string `json:",omitempty"`
-	Ready  bool   `json:",omitempty"`
+	// Etcd is its address, and says that the sandbox is ready.
+	Etcd string `json:",omitempty"`
 }
 
 // Sandbox is a control plane that is ready.
 type Sandbox struct {
 	input io.Closer
 	ended chan struct{}
+	store etcd
 }
 
 // HasControllers reports whether a sandbox on this machine runs kube-controller-manager.
@@ -43,7 +48,17 @@ func HasControllers() bool { return findControllerManager() != "" }
 // Start returns once the API server in the kubeconfig, which it writes, is ready. A helper process owns
 // the servers, so that they stop however this one ends. Until then, say gets what the user should know.
 func Start(ctx context.Context, kubeconfig string, say func(format string, args ...any)) (*Sandbox, error) {
-	helper, err := process.NewHelper(Command, kubeconfig)
+	return startHelper(ctx, say, kubeconfig)
+}
+
+// StartWithoutManager is Start for a sandbox that is the same on every machine, and in which no
+// controller writes to the user's objects.
+func StartWithoutManager(ctx context.Context, kubeconfig string, say func(string, ...any)) (*Sandbox, error) {
+	return startHelper(ctx, say, "--"+NoManagerFlag, kubeconfig)
+}
+
+func startHelper(ctx context.Context, say func(string, ...any), args ...string) (*Sandbox, error) {
+	helper, err := process.NewHelper(append([]string{Command}, args...)...)
 	if err != nil {
 		return nil, err
 	}
@@ -67,8 +82,8 @@ func (s *Sandbox) start(ctx context.Context, helper *exec.Cmd, say func(string, 
 	go func() {
 		defer close(s.ended)
 		reports := json.NewDecoder(output)
-		ready <- awaitReady(reports, say)
-		_ = awaitReady(reports, say) // only notices follow
+		ready <- s.awaitReady(reports, say)
+		_ = s.awaitReady(reports, say) // only notices follow
 		_ = helper.Wait()
 	}()
 
@@ -94,7 +109,7 @@ func (s *Sandbox) Stop() {
 	}
 }
 
-func awaitReady(reports *json.Decoder, say func(string, ...any)) error {
+func (s *Sandbox) awaitReady(reports *json.Decoder, say func(string, ...any)) error {
 	for {
 		var said report
 		err := reports.Decode(&said)
@@ -103,7 +118,8 @@ func awaitReady(reports *json.Decoder, say func(string, ...any)) error {
 			return errors.New("its process ended without a word")
 		case said.Error != "":
 			return errors.New(said.Error)
-		case said.Ready:
+		case said.Etcd != "":
+			s.store = etcd(said.Etcd)
 			return nil
 		}
 		say("%s", said.Notice)

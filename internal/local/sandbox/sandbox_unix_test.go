@@ -15,7 +15,7 @@ import (
 // TestMain plays the part of whdev's hidden command, since Start runs its own program.
 func TestMain(m *testing.M) {
 	if len(os.Args) == 3 && os.Args[1] == Command {
-		_ = Serve(os.Args[2], os.Stdin, os.Stdout) // it has reported the error
+		_ = Serve(os.Args[2], true, os.Stdin, os.Stdout) // it has reported the error
 		return
 	}
 	m.Run()
@@ -72,15 +72,15 @@ func TestTheHelpersErrorReachesTheCaller(t *testing.T) {
 
 func TestOnlyAReportOfReadinessMeansReady(t *testing.T) {
 	for output, want := range map[string]string{
-		`{"Ready":true}`:                  "<nil>",
-		`{"Notice":"50%"} {"Ready":true}`: "50%, <nil>",
-		`{"Notice":"a"} {"Error":"b"}`:    "a, b",
-		"":                                "its process ended without a word",
-		"panic: oops":                     "its process ended without a word",
+		`{"Etcd":"http://e"}`:                  "<nil>",
+		`{"Notice":"50%"} {"Etcd":"http://e"}`: "50%, <nil>",
+		`{"Notice":"a"} {"Error":"b"}`:         "a, b",
+		"":                                     "its process ended without a word",
+		"panic: oops":                          "its process ended without a word",
 	} {
 		got := ""
 		say := func(format string, args ...any) { got += fmt.Sprintf(format, args...) + ", " }
-		err := awaitReady(json.NewDecoder(strings.NewReader(output)), say)
+		err := new(Sandbox).awaitReady(json.NewDecoder(strings.NewReader(output)), say)
 		got += fmt.Sprint(err)
 		if got != want {
 			t.Errorf("%q gives %s", output, got)

@@ -27,18 +27,22 @@ type helper struct {
 }
 
 // Serve is the helper process. It runs the servers until its input ends.
-func Serve(kubeconfig string, input io.Reader, output io.Writer) error {
+func Serve(kubeconfig string, withManager bool, input io.Reader, output io.Writer) error {
 	// A write to a whdev that has died must not end this process before the servers.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	h := &helper{reports: json.NewEncoder(output)}
 	defer h.atExit.Run()
-	if err := h.start(kubeconfig); err != nil {
+	environment, err := h.start(kubeconfig)
+	if err == nil && withManager {
+		err = h.startControllerManager(environment)
+	}
+	if err != nil {
 		return errors.Join(err, h.report(report{Error: err.Error()}))
 	}
-	if err := h.report(report{Ready: true}); err != nil {
+	if err := h.report(report{Etcd: environment.ControlPlane.Etcd.URL.String()}); err != nil {
 		return err
 	}
-	_, err := io.Copy(io.Discard, input)
+	_, err = io.Copy(io.Discard, input)
 	return err
 }
 
@@ -52,26 +56,23 @@ func (h *helper) notice(format string, args ...any) {
 	_ = h.report(report{Notice: fmt.Sprintf(format, args...)}) // the end of the input follows a failure
 }
 
-func (h *helper) start(kubeconfig string) error {
+func (h *helper) start(kubeconfig string) (*envtest.Environment, error) {
 	found, err := findServers()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	environment, err := h.startServers(found)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := private.WriteFile(kubeconfig, environment.KubeConfig); err != nil {
-		return err
+		return nil, err
 	}
 	h.atExit.Push(func() { _ = os.Remove(kubeconfig) })
 
 	ctx, cancel := context.WithCancel(context.Background())
 	h.atExit.Push(cancel)
-	if err := startOwnControllers(ctx, environment.Config); err != nil {
-		return err
-	}
-	return h.startControllerManager(environment)
+	return environment, startOwnControllers(ctx, environment.Config)
 }
 
 // startServers falls back on another version in the cache when the pinned one cannot be downloaded.

@@ -31,7 +31,7 @@ func (s Scope) Expression(sharedNamespace string) string {
 func (s Scope) inScope() string {
 	isNamed := celNamespace + " in " + list(s.Namespaces)
 	if s.All {
-		isSystem := celNamespace + " in " + list(systemNamespaces()) + " || " + startsWith(celNamespace, systemPrefix)
+		isSystem := celNamespace + " in " + list(SystemNamespaces()) + " || " + startsWith(celNamespace, systemPrefix)
 		return fmt.Sprintf("(%s || !(%s))", isNamed, isSystem)
 	}
 	// A request for a Namespace may carry that namespace's name.

@@ -14,11 +14,12 @@ import (
 
 const systemPrefix = "openshift-"
 
-func systemNamespaces() []string { return []string{"kube-system", "kube-public", "kube-node-lease"} }
+// SystemNamespaces are those that every cluster has, and that are in scope only when they are named.
+func SystemNamespaces() []string { return []string{"kube-system", "kube-public", "kube-node-lease"} }
 
 // IsSystem reports whether a namespace is in scope only when it is named.
 func IsSystem(namespace string) bool {
-	return slices.Contains(systemNamespaces(), namespace) || strings.HasPrefix(namespace, systemPrefix)
+	return slices.Contains(SystemNamespaces(), namespace) || strings.HasPrefix(namespace, systemPrefix)
 }
 
 // Scope is a set of requests, told by their user and namespace alone.

@@ -23,7 +23,7 @@ func (s Scope) requirement() metav1.LabelSelectorRequirement {
 	requirement := metav1.LabelSelectorRequirement{Key: corev1.LabelMetadataName}
 	if s.All {
 		requirement.Operator = metav1.LabelSelectorOpNotIn
-		requirement.Values = slices.DeleteFunc(systemNamespaces(), s.HasNamespace)
+		requirement.Values = slices.DeleteFunc(SystemNamespaces(), s.HasNamespace)
 	} else {
 		requirement.Operator = metav1.LabelSelectorOpIn
 		requirement.Values = s.Namespaces

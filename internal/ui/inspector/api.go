@@ -25,6 +25,7 @@ func (s *Server) routes(api *mux.Router) {
 	const call = "/runs/{run}/calls/{id:[0-9]+}"
 	api.HandleFunc("/state", asJSON(s.state)).Methods(http.MethodGet)
 	api.HandleFunc("/runs/{run}/calls", s.stream).Methods(http.MethodGet)
+	api.HandleFunc("/runs/{run}/cases", asJSON(s.exportCases)).Methods(http.MethodPost)
 	api.HandleFunc(call, asJSON(s.detail)).Methods(http.MethodGet)
 	api.HandleFunc(call+"/export/{format}", asJSON(s.export)).Methods(http.MethodGet)
 	api.HandleFunc(call+"/replay", asJSON(s.replay)).Methods(http.MethodPost)

@@ -198,10 +198,12 @@ func (p *Printer) Update(u *records.Update) {
 }
 
 // Diff writes a diff under a call.
-func (p *Printer) Diff(lines []jsondoc.Line) {
+func (p *Printer) Diff(lines []jsondoc.Line) { p.diffCutAt(maxDiffLine, lines) }
+
+func (p *Printer) diffCutAt(limit int, lines []jsondoc.Line) {
 	colours := map[string]colour{"+": green, "-": red, " ": dim}
 	for _, line := range lines {
-		p.underCall(colours[line.Op], line.Op+" "+words.Cut(line.Text, maxDiffLine))
+		p.underCall(colours[line.Op], line.Op+" "+words.Cut(line.Text, limit))
 	}
 }
 

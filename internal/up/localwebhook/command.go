@@ -27,10 +27,17 @@ type CommandOptions struct {
 	Dir     state.Dir
 	// Manifests are the run's input. Saving one changes the registration, and not the process.
 	Manifests []string
-	Calls     *callpath.Path
-	Launch    Launch
-	Watchdog  *watchdog.Watchdog
-	Log       *zap.Logger
+	// NotCode are other files and directories whose save reloads nothing. With Once, no save does.
+	NotCode []string
+	Once    bool
+	// Reloaded is called when new code serves.
+	Reloaded func()
+	// ExpectsCrashes restarts the process at once, however often it crashes.
+	ExpectsCrashes bool
+	Calls          *callpath.Path
+	Launch         Launch
+	Watchdog       *watchdog.Watchdog
+	Log            *zap.Logger
 }
 
 // Launch is what the process gets beside its code.
@@ -71,7 +78,7 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 	}
 	c := &Command{options: options, built: make(chan error, 1)}
 	untilClose, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	saves, err := reload.NewWatcher(untilClose, options.Ignore)
+	saves, err := options.newWatcher(untilClose)
 	if err != nil {
 		cancel()
 		return nil, err
@@ -80,6 +87,7 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 	c.saves = saves
 	c.saves.Skip(slices.DeleteFunc(slices.Clone(options.Manifests), reload.IsDirectory)...)
 	c.saves.Skip(string(options.Dir), options.Webhook.Dir())
+	c.saves.Skip(options.NotCode...)
 
 	binaries := filepath.Join(options.Dir.Run(options.RunID), "bin")
 	c.onClose.Push(func() { _ = os.RemoveAll(binaries) }) // pruning takes what is left
@@ -88,13 +96,14 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 		Build:           options.Build,
 		Generate:        options.Generate,
 		Manifests:       options.Manifests,
-		OnlyBuildInputs: len(options.Watch) == 0,
+		OnlyBuildInputs: len(options.Watch) == 0 && !options.Once,
 		Mute:            muted,
 		Dir:             binaries,
 		Proxy:           calls.Proxy,
 		Report:          reload.Redacting(options.Webhook.Console, calls.Redactor),
 		Tree:            options.Watchdog.Tree,
-		Reloaded:        func() { go calls.Pipeline.Rerun() },
+		Reloaded:        options.Reloaded,
+		ExpectsCrashes:  options.ExpectsCrashes,
 		Adapt:           options.Launch.Adapt,
 		Ended:           options.Launch.Ended,
 		Log:             options.Log,
@@ -102,6 +111,13 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 	calls.SetCommand(c.supervisor)
 	c.onClose.Push(cleanup.Go(ctx, func(ctx context.Context) { c.built <- c.firstBuild(ctx) }))
 	return c, nil
+}
+
+func (o CommandOptions) newWatcher(ctx context.Context) (*reload.Watcher, error) {
+	if o.Once {
+		return &reload.Watcher{}, nil
+	}
+	return reload.NewWatcher(ctx, o.Ignore)
 }
 
 func (c *Command) firstBuild(ctx context.Context) error {

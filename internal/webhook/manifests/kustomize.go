@@ -42,7 +42,8 @@ func FindProject() (string, error) {
 	return "", ErrNoProject
 }
 
-func isKustomization(name string) bool {
+// IsKustomization reports whether a file of that name is one.
+func IsKustomization(name string) bool {
 	return slices.Contains(konfig.RecognizedKustomizationFileNames(), name)
 }
 

@@ -125,7 +125,7 @@ func (r Reader) readPath(in *Input, path string) ([]Object, error) {
 		return nil, fmt.Errorf("%s: %w%s", path, errors.Unwrap(err), makeManifestsHint(path))
 	case info.IsDir():
 		return r.readDirectory(in, path)
-	case isKustomization(filepath.Base(path)):
+	case IsKustomization(filepath.Base(path)):
 		return r.kustomize(in, filepath.Dir(path))
 	}
 	in.Files = append(in.Files, path)

@@ -3,6 +3,7 @@ import { Detail } from "./detail.js";
 import { api, byId, el, report, timeOf } from "./dom.js";
 import { showHeld } from "./held.js";
 import { CallList } from "./list.js";
+import { saveCases } from "./save.js";
 
 let state = { runs: [] };
 let run = "";
@@ -15,6 +16,7 @@ const list = new CallList((call) => detail.show(run, call.id).catch(report), sho
 function showEmpty({ calls, shown }) {
   const live = run === state.run && state.status;
   byId("list").hidden = !shown.length;
+  byId("cases").disabled = !shown.length;
   byId("empty").hidden = shown.length > 0;
   if (shown.length) {
     if (!list.selected) list.select(shown.at(-1));
@@ -43,6 +45,7 @@ async function follow(id) {
   following.abort();
   const { signal } = (following = new AbortController());
   run = id;
+  byId("saved").hidden = true;
   list.clear();
   detail.clear();
   const response = await fetch(`api/runs/${encodeURIComponent(id)}/calls`, { signal });
@@ -105,6 +108,12 @@ async function poll() {
 byId("run").oninput = () => {
   open(byId("run").value);
   showState();
+};
+byId("cases").onclick = async () => {
+  const saved = byId("saved");
+  saved.hidden = false;
+  saved.textContent = "Saving…";
+  saved.textContent = await saveCases(run, list.shown.map((call) => call.id)).catch((problem) => problem.message);
 };
 byId("controls").oninput = () => api("rule", { fault: byId("fault").value, hold: byId("hold").checked, match: byId("match").value }).catch(report);
 

@@ -1,5 +1,6 @@
 // The detail pane: one call, and its replay.
 import { api, badge, byId, duration, el, report, timeOf, tone } from "./dom.js";
+import { download, saveCases } from "./save.js";
 
 // More text than this is cut, since a browser lays out megabytes slowly.
 const maxText = 200000;
@@ -89,6 +90,7 @@ export class Detail {
       again ? byId("actions") : el("div.actions", { id: "actions" },
         button("replay", "Replay", () => this.replay()),
         button("edit", "Edit and replay", async () => this.edit()),
+        button("case", "Save as case", () => this.#saveCase(run, call.id)),
         button("fixture", "Save as fixture", () => this.#save()),
         button("curl", "Copy as curl", () => this.#copy())),
       el("div", { id: "work" }),
@@ -129,9 +131,13 @@ export class Detail {
   }
 
   async #save() {
-    const href = URL.createObjectURL(new Blob([await api(this.#path + "/export/fixture")], { type: "application/json" }));
-    el("a", { href, download: `call-${this.#call.id}.json` }).click();
-    URL.revokeObjectURL(href);
+    download(`call-${this.#call.id}.json`, await api(this.#path + "/export/fixture"));
+  }
+
+  async #saveCase(run, id) {
+    const work = byId("work");
+    const receipt = await saveCases(run, [id]).then((text) => el("p.quiet", text), (problem) => el("p.error", problem.message));
+    work.replaceChildren(...work.querySelectorAll("form"), receipt);
   }
 
   async #copy() {

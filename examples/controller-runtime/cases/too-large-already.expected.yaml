@@ -1,0 +1,4 @@
+version: 1
+steps:
+- request: DELETE Widget old
+  outcome: accept

@@ -1,0 +1,59 @@
+package expected
+
+import (
+	"encoding/json"
+	"regexp"
+	"strings"
+
+	"github.com/whdev/whdev/internal/base/jsondoc"
+)
+
+// These stand in an expected text or key for a part that varies.
+const (
+	anyMask  = "<any>"
+	uidMask  = "<uid>"
+	timeMask = "<time>"
+)
+
+const (
+	uidForm = `[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}`
+	// dateForm is a date, or a time as in RFC 3339 or as Go and Python print it.
+	dateForm = `\d{4}-\d\d-\d\d` +
+		`(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[+-]\d\d:?\d\d)?(?: [A-Z]{3,4}\b)?(?: m=[+-][\d.]+)?)?`
+	// unixForm counts seconds, or their thousandths, millionths or billionths.
+	unixForm = `\d{10}(?:\.\d+|(?:\d{3}){0,3})`
+	timeForm = `(?:` + dateForm + `|` + unixForm + `)`
+)
+
+func hasMask(text string) bool {
+	return strings.Contains(text, anyMask) || strings.Contains(text, uidMask) || strings.Contains(text, timeMask)
+}
+
+// matchesText reports whether a pattern stands for the whole of a text.
+func matchesText(pattern, text string) bool {
+	if pattern == text || !hasMask(pattern) {
+		return pattern == text
+	}
+	forms := strings.NewReplacer(anyMask, `.*`, uidMask, uidForm, timeMask, timeForm)
+	expression, err := regexp.Compile(`(?s)^` + forms.Replace(regexp.QuoteMeta(pattern)) + `$`)
+	return err == nil && expression.MatchString(text) // one that is too large matches nothing
+}
+
+// matches reports whether an expected text stands for a value. No mask stands for a field's removal.
+func matches(pattern string, value jsondoc.Value) bool {
+	switch typed := value.(type) {
+	case string:
+		if typed == Removed {
+			return pattern == Removed
+		}
+		return matchesText(pattern, typed)
+	case json.Number:
+		return hasMask(pattern) && matchesText(pattern, typed.String())
+	}
+	return pattern == anyMask
+}
+
+// isBelow reports whether the path of a changed field lies within another.
+func isBelow(path, parent string) bool {
+	return strings.HasPrefix(path, parent+".") || strings.HasPrefix(path, parent+"[")
+}

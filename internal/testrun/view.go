@@ -1,0 +1,39 @@
+package testrun
+
+import (
+	"sync/atomic"
+
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/diagnose/analyze"
+	"github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/ui/term"
+)
+
+// view decides which of the run's calls are shown as they come. A case's are in its result.
+type view struct {
+	console   *term.Console
+	isVerbose bool
+	// showsFaults is set while the script runs.
+	showsFaults atomic.Bool
+}
+
+// isFaulty is true of a call that fails a case, whatever was expected.
+func isFaulty(call *records.Summary) bool {
+	return call.Verdict == analyze.Failed || findings.HasError(call.Findings)
+}
+
+// Call is pipeline.Sink's.
+func (v *view) Call(call *records.Call) {
+	isShownFault := v.showsFaults.Load() && isFaulty(&call.Summary)
+	if v.isVerbose || isShownFault {
+		v.console.Call(call)
+	}
+}
+
+// Update is pipeline.Sink's.
+func (v *view) Update(u *records.Update) {
+	isShownFault := v.showsFaults.Load() && findings.HasError(u.Findings)
+	if v.isVerbose || isShownFault {
+		v.console.Update(u)
+	}
+}

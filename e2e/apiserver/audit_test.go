@@ -200,6 +200,31 @@ func TestAuditSendsEachObjectOnceInItsWebhooksVersion(t *testing.T) {
 	u.Contains(string(reviews[0].Object), group+"/v1")
 	u.Contains(string(reviews[2].Object), group+"/v2", `"by":"old"`)
 	u.Contains(string(reviews[2].OldObject), group+"/v2")
+
+	// The local webhook converts if the input says so, also to a version that the cluster has yet to get.
+	u.Write("hooks.yaml", strings.ReplaceAll(h.CRD(group, h.ScaffoldConversion), "name: v2", "name: v3")+
+		h.Configuration("Mutating", "a", h.Hook("old", at("v1")))+
+		h.Configuration("Validating", "a", h.Hook("new", at("v3"))))
+	var isBroken atomic.Bool
+	to = seen.serve(u, func(e h.Exchange) {
+		switch {
+		case e.Path == "/old":
+			e.Patch(h.Replace("/spec/b", `"patched"`))
+		case e.Path == "/new":
+			e.Allow()
+		case isBroken.Load():
+			e.Say("no conversion")
+		default:
+			e.Convert(func(o jsondoc.Object) { jsondoc.Get[jsondoc.Object](o, "spec")["a"] = "local" })
+		}
+	})
+	runAudit(u, 0, "-f", "hooks.yaml", "--to", to)
+	_, reviews = seen.take("thing")
+	u.Contains(string(reviews[1].Object), group+"/v3", "local", `"b":"patched"`)
+	u.Contains(string(reviews[1].OldObject), group+"/v3", "local", `"b":"two"`)
+	isBroken.Store(true)
+	_, summary = runAudit(u, 1, "-f", "hooks.yaml", "--to", to)
+	u.Equal(fmt.Sprint(summary.Failed, " ", summary.Groups[0].Operation), "1 CONVERT")
 }
 
 func TestAnAuditOfNothingIsNoPlainPass(t *testing.T) {

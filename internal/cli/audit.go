@@ -55,6 +55,7 @@ The status is 1 if an object is denied, a call fails, or a kind cannot be listed
 		"audit the namespaces of these `names` (default: the context's, and the cluster-scoped objects)")
 	flags.BoolVarP(&o.AllNamespaces, "all-namespaces", "A", false,
 		"audit the whole cluster, with its system namespaces")
+	flags.BoolVar(&o.PrefersCreate, "create", false, "send each object as a CREATE wherever the rules have one")
 	flags.StringVar(&o.User, "claim-user", "", "the `user` whom the requests claim to be from (default: you)")
 	flags.StringSliceVar(&o.Groups, "claim-group", nil, "the `names` of that user's groups")
 	flags.IntVar(&o.Concurrency, "concurrency", audit.DefaultConcurrency, "the `number` of objects to send at once")

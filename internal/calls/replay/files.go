@@ -253,16 +253,14 @@ func (p Project) conversions(document manifests.Object, object jsondoc.Value) (i
 		return nil
 	}
 	clientConfig, converts := webhook.ConversionClientConfig(crd)
-	hook := webhook.ConversionHook(crd.Name, webhook.Path(clientConfig))
-	userWantsAnother := p.Path != "" && p.Path != hook.Path
+	userWantsAnother := p.Path != "" && p.Path != webhook.Path(clientConfig)
 	if !converts || userWantsAnother {
 		return nil
 	}
 
 	for _, version := range crd.Spec.Versions {
 		if to := crd.Spec.Group + "/" + version.Name; to != document.APIVersion {
-			request := jsondoc.Encode(jsondoc.Object{"desiredAPIVersion": to, "objects": jsondoc.List{object}})
-			items = append(items, itemsFor(document, conversionReview, request, hook)...)
+			items = append(items, Item{Name: document.Source, Request: Conversion(crd, to, jsondoc.Encode(object))})
 		}
 	}
 	return items

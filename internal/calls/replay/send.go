@@ -113,3 +113,13 @@ func FindPath(ctx context.Context, target *proxy.Target, ex *proxy.Exchange) str
 	}
 	return ""
 }
+
+// Conversion asks the conversion webhook of a CRD for one object at another apiVersion.
+func Conversion(crd *webhook.CRD, apiVersion string, object json.RawMessage) Request {
+	clientConfig, _ := webhook.ConversionClientConfig(crd)
+	return Request{
+		Hook:   webhook.ConversionHook(crd.Name, webhook.Path(clientConfig)),
+		Review: conversionReview,
+		Body:   jsondoc.Encode(jsondoc.Object{"desiredAPIVersion": apiVersion, "objects": jsondoc.List{object}}),
+	}
+}

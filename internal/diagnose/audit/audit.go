@@ -1,7 +1,7 @@
 // Package audit tells which of a cluster's objects the local webhook would deny or change. It only reads the cluster.
 //
-// New works out what to list (plan.go). Auditor.Run lists it (list.go), takes each object through the
-// webhooks as an API server would (chain.go, with object.go and send.go), and counts the results
+// New works out what to list (plan.go, kind.go). Auditor.Run lists it (list.go), takes each object through the
+// webhooks as an API server would (chain.go, with versions.go and send.go), and counts the results
 // (summary.go and groups.go). Nothing is kept of an object once it is counted.
 package audit
 
@@ -38,6 +38,8 @@ type Options struct {
 	// User and Groups are whom the requests claim to be from. The default is the user who lists.
 	User   string
 	Groups []string
+	// PrefersCreate sends a CREATE to a webhook whose rules have UPDATE too.
+	PrefersCreate bool
 	// Concurrency is how many objects are with the webhook at once.
 	Concurrency int
 }
@@ -74,7 +76,6 @@ func New(ctx context.Context, client *kube.Client, input *manifests.Input, optio
 	if err != nil {
 		return nil, err
 	}
-	a.matcher = match.NewMatcher(discovery, a.authorize)
 	a.scope = newScope(options, client.Namespace)
 	if err := a.scope.checkExists(ctx, client); err != nil {
 		return nil, err
@@ -85,11 +86,12 @@ func New(ctx context.Context, client *kube.Client, input *manifests.Input, optio
 	if err != nil {
 		return nil, err
 	}
-	planned, err := newPlan(hooksOf(selection.Configurations), discovery, a.scope, options.Skip)
+	planned, err := newPlan(selection, discovery, a.scope, options)
 	if err != nil {
 		return nil, err
 	}
 	a.kinds = planned.kinds
+	a.matcher = match.NewMatcher(planned.discovery, a.authorize)
 	a.tally.summary = Summary{
 		Event:      "summary",
 		Context:    client.ContextName(),

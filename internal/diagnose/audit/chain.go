@@ -36,8 +36,9 @@ type chain struct {
 	*Auditor
 	object    object
 	operation admissionv1.OperationType
-	// writes has the request at each version that a webhook has wanted, with the patches so far.
-	writes map[kube.Resource]*replay.Write
+	// writes has the request at each version that a webhook has wanted. Latest is the one with every patch so far.
+	writes map[kube.Resource]*write
+	latest *write
 	// changes counts those patches.
 	changes int
 	results []result
@@ -45,12 +46,16 @@ type chain struct {
 
 // admit returns no results for an object that meets no webhook.
 func (a *Auditor) admit(ctx context.Context, o object) []result {
-	run := func(operation admissionv1.OperationType, steps []step) []result {
-		c := &chain{Auditor: a, object: o, operation: operation, writes: map[kube.Resource]*replay.Write{}}
-		c.run(ctx, steps)
+	run := func(r request) []result {
+		if len(r.steps) == 0 {
+			return nil
+		}
+		c := &chain{Auditor: a, object: o, operation: r.operation, writes: map[kube.Resource]*write{}}
+		c.latest = c.newWrite(o.kind.listed, o.json)
+		c.run(ctx, r.steps)
 		return c.results
 	}
-	return append(run(admissionv1.Update, o.kind.update), run(admissionv1.Create, o.kind.create)...)
+	return append(run(o.kind.first), run(o.kind.second)...)
 }
 
 func (c *chain) run(ctx context.Context, steps []step) {
@@ -94,16 +99,16 @@ func (c *chain) mutate(ctx context.Context, steps []step) bool {
 
 // take calls a webhook if the request meets it.
 func (c *chain) take(ctx context.Context, s step) (wasCalled, goesOn bool) {
-	write := c.writeAt(ctx, s.resource)
-	if write == nil {
-		return false, true
+	current := c.writeAt(ctx, s.resource)
+	if current == nil {
+		return false, false
 	}
-	decision := c.matcher.Decide(ctx, s.spec, c.matchRequest(*write, s))
+	decision := c.matcher.Decide(ctx, s.spec, c.matchRequest(current.Write, s))
 	if !decision.Called && decision.Miss != match.ConditionFailed {
 		return false, true
 	}
 
-	request := replay.Request{Hook: s.Hook, Review: replay.ReviewVersion(s.spec), Body: write.Body()}
+	request := replay.Request{Hook: s.Hook, Review: replay.ReviewVersion(s.spec), Body: current.Body()}
 	if !decision.Called {
 		ex, report := unevaluated(request, decision)
 		c.record(Failed, ex, report)
@@ -118,37 +123,6 @@ func (c *chain) take(ctx context.Context, s step) (wasCalled, goesOn bool) {
 	report := c.analyzer.Analyze(ex)
 	c.judge(s, ex, report)
 	return true, report.Outcome == analyze.Accept || report.Outcome == analyze.Ignore
-}
-
-// writeAt returns nil if the object cannot be had at that version.
-func (c *chain) writeAt(ctx context.Context, r kube.Resource) *replay.Write {
-	if write, isKnown := c.writes[r]; isKnown {
-		return write
-	}
-	item := c.object.json
-	if r != c.object.kind.listed {
-		item = c.read(ctx, c.object, r)
-	}
-	if item == nil {
-		return nil
-	}
-
-	write := &replay.Write{Resource: r, Namespace: c.object.namespace, Name: c.object.name, User: c.user}
-	if r.IsNamespace() {
-		write.Namespace = write.Name
-	}
-	fields := asStored(item, r.Kind)
-	if c.operation == admissionv1.Update {
-		write.OldObject = fields.Encode()
-		write.Object = write.OldObject
-	} else {
-		write.Object = replay.AsNew(fields, r).Encode()
-	}
-	for _, other := range c.writes { // they all have the same
-		write.Object = withMetadataOf(write.Object, other.Object)
-	}
-	c.writes[r] = write
-	return write
 }
 
 // matchRequest parses no more of the objects than the webhook's selectors and conditions read.
@@ -215,12 +189,9 @@ func (c *chain) judge(s step, ex *proxy.Exchange, report analyze.Report) {
 	isChange := report.Verdict == analyze.Patched && changesObject(report)
 	if isChange {
 		c.changes++
-		for _, write := range c.writes {
-			if write.Resource != s.resource {
-				write.Object = withMetadataOf(write.Object, report.Patched)
-			}
-		}
-		c.writes[s.resource].Object = report.Patched
+		c.latest = c.writes[s.resource]
+		c.latest.Object = report.Patched
+		c.latest.changes = c.changes
 	}
 
 	switch {

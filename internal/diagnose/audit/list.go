@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -131,16 +130,4 @@ func (l *lister) readAllLabels(ctx context.Context) {
 		}
 		return nil
 	})
-}
-
-// read returns a listed object at another version, or nil if it is gone.
-func (a *Auditor) read(ctx context.Context, o object, at kube.Resource) json.RawMessage {
-	item, err := kube.Into[json.RawMessage](ctx, a.client.Request(http.MethodGet, at.Path(o.namespace)).Suffix(o.name))
-	if err == nil {
-		return *item
-	}
-	if !apierrors.IsNotFound(err) && ctx.Err() == nil {
-		a.tally.gap(o.kind.name()+" at "+at.Version, err.Error())
-	}
-	return nil
 }

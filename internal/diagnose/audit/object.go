@@ -47,15 +47,6 @@ func asStored(item json.RawMessage, kind schema.GroupVersionKind) jsondoc.Fields
 	return fields
 }
 
-// withMetadataOf carries over the one part of an object that is the same at every version.
-func withMetadataOf(object, other json.RawMessage) json.RawMessage {
-	fields := jsondoc.FieldsOf(object)
-	if metadata := jsondoc.FieldsOf(other)["metadata"]; fields != nil && metadata != nil {
-		fields["metadata"] = metadata
-	}
-	return fields.Encode()
-}
-
 // changesObject reports whether an applied patch leaves an object that the API server could tell from the one before.
 // A webhook that encodes its Go struct again adds nulls and empty structs, and respells quantities.
 func changesObject(report analyze.Report) bool {

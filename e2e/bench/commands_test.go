@@ -113,7 +113,7 @@ func measureManifests(u *h.User, to string) {
 	})
 	atTwoSizes("`doctor -f`", "KB of CRDs", 500, func(size int) samples {
 		u.Write("crds.yaml", manyCRDs(size))
-		return timed(func() { u.Run(0, "doctor", "-f", "crds.yaml") })
+		return timed(func() { u.Run(1, "doctor", "-f", "crds.yaml") }) // they have no webhook
 	})
 }
 

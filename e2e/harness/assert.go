@@ -9,6 +9,8 @@ import (
 const (
 	// WaitLimit bounds each wait. It is long, since few tests judge speed.
 	WaitLimit = 90 * time.Second
+	// BuildLimit bounds a wait that has a first build in it.
+	BuildLimit = 15 * time.Minute
 
 	pollInterval = 20 * time.Millisecond
 )

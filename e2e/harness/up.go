@@ -155,7 +155,7 @@ func (u *User) Up(args ...string) *Up {
 // AwaitReady waits for the next ready event. A first build may take minutes.
 func (up *Up) AwaitReady() {
 	up.Helper()
-	up.Must(json.Unmarshal([]byte(up.AwaitFor(15*time.Minute, `{"event":"ready"`)), &up.Ready))
+	up.Must(json.Unmarshal([]byte(up.AwaitFor(BuildLimit, `{"event":"ready"`)), &up.Ready))
 }
 
 // Output is both streams so far.

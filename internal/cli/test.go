@@ -58,7 +58,7 @@ The status is 1 if a case differs, lacks its expected file or has an error findi
 		}
 	})
 	flags.Lookup("verbose").Usage = "also print each call, and the webhook's output"
-	flags.Lookup("writes").Usage = "what COMMAND may do to the sandbox: allow, or dry-run to change nothing (default allow)"
+	flags.Lookup("writes").Usage = "what COMMAND may do to the sandbox: allow or dry-run (default allow)"
 	return cmd
 }
 

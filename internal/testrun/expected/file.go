@@ -3,19 +3,16 @@
 package expected
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 
-	"go.yaml.in/yaml/v3"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	kubejson "sigs.k8s.io/json"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
-	"github.com/whdev/whdev/internal/base/private"
 	"github.com/whdev/whdev/internal/calls/cases"
 	"github.com/whdev/whdev/internal/webhook/manifests"
 )
@@ -41,22 +38,22 @@ const Removed = "<removed>"
 
 // Step is what one document of a case leads to.
 type Step struct {
-	Request  string   `json:"request"            yaml:"request"`
-	Outcome  Outcome  `json:"outcome"            yaml:"outcome"`
-	Message  string   `json:"message,omitempty"  yaml:"message,omitempty"`
-	Warnings []string `json:"warnings,omitempty" yaml:"warnings,omitempty"`
+	Request  string   `json:"request"`
+	Outcome  Outcome  `json:"outcome"`
+	Message  string   `json:"message,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
 	// Change has the new value of each field that the mutating webhooks changed, by its path.
-	Change jsondoc.Object `json:"change,omitempty" yaml:"change,omitempty"`
+	Change jsondoc.Object `json:"change,omitempty"`
 	// Read has the object by the versions in which it was read back.
-	Read jsondoc.Object `json:"read,omitempty" yaml:"read,omitempty"`
+	Read jsondoc.Object `json:"read,omitempty"`
 
 	// IsSecret says that the object's data is not to be shown.
-	IsSecret bool `json:"-" yaml:"-"`
+	IsSecret bool `json:"-"`
 }
 
 type file struct {
-	Version int    `json:"version" yaml:"version"`
-	Steps   []Step `json:"steps"   yaml:"steps"`
+	Version int    `json:"version"`
+	Steps   []Step `json:"steps"`
 }
 
 // Read returns the steps in a file. Its error does not name the file.
@@ -96,28 +93,8 @@ func parse(text []byte) ([]Step, error) {
 	return read.Steps, nil
 }
 
-// Write replaces a file.
-func Write(path string, steps []Step) error {
-	text, err := format(steps)
-	if err != nil {
-		return fmt.Errorf("writing %s: %w", path, err)
-	}
-	return private.Replace(path, text)
-}
-
-func format(steps []Step) ([]byte, error) {
-	// This makes Go's numbers of json.Number, which YAML would quote.
-	var written file
-	if err := utiljson.Unmarshal(jsondoc.Encode(file{Version: Version, Steps: steps}), &written); err != nil {
-		return nil, err
-	}
-	var text bytes.Buffer
-	encoder := yaml.NewEncoder(&text)
-	encoder.SetIndent(2)
-	encoder.CompactSeqIndent()
-	err := errors.Join(encoder.Encode(written), encoder.Close())
-	return text.Bytes(), err
-}
+// stepKeys are in the order in which a file has them.
+func stepKeys() []string { return manifests.KeysOf(reflect.TypeFor[Step]()) }
 
 // document is a step as both sides of a comparison have it, whichever way its numbers were written.
 func (s Step) document() jsondoc.Object {
@@ -147,7 +124,7 @@ func Compare(expected, happened []Step) (differences []cases.Difference) {
 // diffOf has the file's order of keys. It leaves out the request of a step that only one side has.
 func diffOf(want, got jsondoc.Object) (diff []jsondoc.Line) {
 	isOnBothSides := len(want) > 0 && len(got) > 0
-	for _, key := range manifests.KeysOf(reflect.TypeFor[Step]()) {
+	for _, key := range stepKeys() {
 		if key != "request" || isOnBothSides {
 			diff = append(diff, jsondoc.Diff(fieldOf(want, key), fieldOf(got, key))...)
 		}

@@ -58,30 +58,22 @@ func (m Masker) message(got, want string) string {
 	return m.Text(got)
 }
 
-// warnings takes no account of their order. Exact ones are paired first, so that no mask takes their match.
+// warnings takes no account of their order.
 func (m Masker) warnings(got, want []string) (masked []string) {
-	left := slices.Clone(got)
-	isMatched := make([]bool, len(want))
-	for _, takesMasks := range []bool{false, true} {
-		for i, pattern := range want {
-			at := slices.IndexFunc(left, func(warning string) bool { return matchesText(pattern, warning) })
-			if hasMask(pattern) == takesMasks && at >= 0 {
-				isMatched[i] = true
-				left = slices.Delete(left, at, at+1)
-			}
-		}
-	}
-
+	patternOf := pairUp(got, want)
 	for i, pattern := range want {
-		if isMatched[i] {
+		if slices.Contains(patternOf, i) {
 			masked = append(masked, pattern)
 		}
 	}
-	for i := range left {
-		left[i] = m.Text(left[i])
+	var unexpected []string
+	for i, warning := range got {
+		if patternOf[i] < 0 {
+			unexpected = append(unexpected, m.Text(warning))
+		}
 	}
-	slices.Sort(left)
-	return append(masked, left...)
+	slices.Sort(unexpected)
+	return append(masked, unexpected...)
 }
 
 // isSecretData reports whether a field of a step's object, or a path into that field, is not to be shown.
@@ -137,24 +129,30 @@ func (m Masker) reads(got Step, want jsondoc.Object) jsondoc.Object {
 func (m Masker) fields(got, want jsondoc.Object, isSecret func(key string) bool) jsondoc.Object {
 	patterns := slices.DeleteFunc(jsondoc.Keys(want), func(key string) bool { return !hasMask(key) })
 	masked := jsondoc.Object{}
+	var unexpected []string
 	for _, key := range jsondoc.Keys(got) {
-		valueAs := func(wantedKey string) jsondoc.Value { return m.value(got[key], want[wantedKey], isSecret(key)) }
 		_, isNamed := want[key]
 		fits := slices.IndexFunc(patterns, func(pattern string) bool {
-			return matchesText(pattern, key) && isSame(valueAs(pattern), want[pattern])
+			return matchesText(pattern, key) && isSame(m.value(got[key], want[pattern], isSecret(key)), want[pattern])
 		})
-		_, isTaken := masked[m.Text(key)] // by a field with another value, which must not get lost
-
 		switch {
 		case isNamed:
-			masked[key] = valueAs(key)
+			masked[key] = m.value(got[key], want[key], isSecret(key))
 		case fits >= 0:
 			masked[patterns[fits]] = want[patterns[fits]]
-		case isTaken && !isSame(masked[m.Text(key)], valueAs(key)):
-			masked[key] = valueAs(key)
 		default:
-			masked[m.Text(key)] = valueAs(key)
+			unexpected = append(unexpected, key)
 		}
+	}
+
+	for _, key := range unexpected {
+		value := m.value(got[key], nil, isSecret(key))
+		name := m.Text(key)
+		// Two keys that are masked alike must not hide each other's values.
+		for masked[name] != nil && !isSame(masked[name], value) {
+			name += anyMask
+		}
+		masked[name] = value
 	}
 	return masked
 }

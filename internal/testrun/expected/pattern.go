@@ -3,6 +3,7 @@ package expected
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
@@ -51,6 +52,30 @@ func matches(pattern string, value jsondoc.Value) bool {
 		return hasMask(pattern) && matchesText(pattern, typed.String())
 	}
 	return pattern == anyMask
+}
+
+// pairUp gives each text the index of a pattern of its own, or -1, and pairs as many as can be. A
+// pattern that finds its text taken has the taker look for another.
+func pairUp(texts, patterns []string) (patternOf []int) {
+	patternOf = slices.Repeat([]int{-1}, len(texts))
+	var place func(pattern int, tried []bool) bool
+	place = func(pattern int, tried []bool) bool {
+		for i, text := range texts {
+			if tried[i] || !matchesText(patterns[pattern], text) {
+				continue
+			}
+			tried[i] = true
+			if patternOf[i] < 0 || place(patternOf[i], tried) {
+				patternOf[i] = pattern
+				return true
+			}
+		}
+		return false
+	}
+	for pattern := range patterns {
+		place(pattern, make([]bool, len(texts)))
+	}
+	return patternOf
 }
 
 // isBelow reports whether the path of a changed field lies within another.

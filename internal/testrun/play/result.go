@@ -88,7 +88,10 @@ func (r request) String() string {
 // isRefusal is true of the API server's own verdict on a request that it has judged.
 func isRefusal(err error) bool {
 	status, isStatus := errors.AsType[*apierrors.StatusError](err)
-	return isStatus && status.ErrStatus.Code < http.StatusInternalServerError && !callerror.Of(err).NamesWebhook()
+	if !isStatus || apierrors.IsTooManyRequests(err) {
+		return false
+	}
+	return status.ErrStatus.Code < http.StatusInternalServerError && !callerror.Of(err).NamesWebhook()
 }
 
 // refusalMessage sorts the faults of an invalid object, which come in any order.

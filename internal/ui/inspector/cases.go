@@ -98,8 +98,8 @@ func archiveOf(files []*cases.Exported) ([]byte, error) {
 	var content bytes.Buffer
 	archive := zip.NewWriter(&content)
 	for _, file := range files {
-		header := zip.FileHeader{Name: path.Join(cases.DefaultDir, file.Name), Method: zip.Deflate, Modified: time.Now()}
-		entry, err := archive.CreateHeader(&header)
+		name := path.Join(cases.DefaultDir, file.Name)
+		entry, err := archive.CreateHeader(&zip.FileHeader{Name: name, Method: zip.Deflate, Modified: time.Now()})
 		if err != nil {
 			return nil, err
 		}

@@ -89,6 +89,7 @@ func (p *Printer) Tally(tally cases.Tally, run string) {
 	total := words.Count(tally.Passed+tally.Failed+tally.Updated, "case")
 	p.Printf("\n%s\n", p.Style.paint(bold, total+": "+text+", in "+milliseconds(tally.Took)+"."))
 	if tally.Failed > 0 {
-		p.Printf("%s\n", p.Style.paint(dim, "- is expected, and + is what happened. whdev logs --run "+run+" has the calls."))
+		hint := "In a diff, - is expected and + has happened. For the calls: whdev logs --run " + run
+		p.Printf("%s\n", p.Style.paint(dim, hint))
 	}
 }

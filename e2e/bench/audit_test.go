@@ -23,7 +23,7 @@ import (
 const auditRounds = 3
 
 func BenchmarkAudit(b *testing.B) {
-	heading("ConfigMaps of 1 KB", "command", "s", "peak RSS, MB")
+	heading("ConfigMaps of 1 KB", "command", "s", "its own CPU, s", "peak RSS, MB")
 	u := h.NewUserOnBareServer(b)
 	u.Need("kubectl")
 	to := u.Webhook(func(e h.Exchange) {
@@ -55,16 +55,18 @@ func BenchmarkAudit(b *testing.B) {
 		loadConfigMaps(u, loaded, size)
 		loaded = size
 		seconds := make([]samples, len(commands))
+		cpu := make([]samples, len(commands))
 		megabytes := make([]samples, len(commands))
 		for range auditRounds {
 			for i, c := range commands {
-				took, peak := timeAndPeak(u, c.status, c.argv)
+				took, used, peak := timeAndPeak(u, c.status, c.argv)
 				seconds[i] = append(seconds[i], took)
+				cpu[i] = append(cpu[i], used)
 				megabytes[i] = append(megabytes[i], peak)
 			}
 		}
 		for i, c := range commands {
-			row(fmt.Sprint(size), c.name, seconds[i].String(), megabytes[i].String())
+			row(fmt.Sprint(size), c.name, seconds[i].String(), cpu[i].String(), megabytes[i].String())
 		}
 	}
 }
@@ -92,7 +94,7 @@ func loadConfigMaps(u *h.User, from, to int) {
 var highWaterMark = regexp.MustCompile(`VmHWM:\s+(\d+)`)
 
 // timeAndPeak reads the peak from /proc, since that of wait4 includes this process's own at the fork.
-func timeAndPeak(u *h.User, status int, argv []string) (seconds, megabytes float64) {
+func timeAndPeak(u *h.User, status int, argv []string) (seconds, cpu, megabytes float64) {
 	command := u.Command(u.Context(), argv[0], argv[1:]...)
 	start := time.Now()
 	u.Must(command.Start())
@@ -104,7 +106,8 @@ func timeAndPeak(u *h.User, status int, argv []string) (seconds, megabytes float
 		select {
 		case <-ended:
 			u.Equal(fmt.Sprint(argv, command.ProcessState.ExitCode()), fmt.Sprint(argv, status))
-			return time.Since(start).Seconds(), megabytes
+			used := command.ProcessState.UserTime() + command.ProcessState.SystemTime()
+			return time.Since(start).Seconds(), used.Seconds(), megabytes
 		case <-look:
 			text, _ := os.ReadFile(statusFile) // it may have just ended
 			if match := highWaterMark.FindSubmatch(text); match != nil {

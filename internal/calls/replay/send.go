@@ -62,11 +62,15 @@ func (r Request) DryRun() Request {
 	if r.Hook.Type == proxy.Conversion {
 		return r
 	}
-	if options, ok := jsondoc.Parse(jsondoc.FieldsOf(r.Body)["options"]).(jsondoc.Object); ok {
+	fields := jsondoc.Fields{}
+	maps.Copy(fields, jsondoc.FieldsOf(r.Body))
+	if options, ok := jsondoc.Parse(fields["options"]).(jsondoc.Object); ok {
 		options["dryRun"] = jsondoc.List{"All"}
-		r = r.With("options", options)
+		fields["options"] = jsondoc.Encode(options)
 	}
-	return r.With("dryRun", true)
+	fields["dryRun"] = []byte("true")
+	r.Body = fields.Encode()
+	return r
 }
 
 // Envelope is the request as a webhook gets it.

@@ -30,7 +30,7 @@ func (l *lister) listAll(ctx context.Context) {
 				return
 			}
 			if err != nil {
-				l.tally.gap(k.name(), l.explain(err))
+				l.tally.gap(k.name(), "they could not all be listed: "+l.explain(err))
 			}
 		}
 	}

@@ -55,6 +55,11 @@ func (s *sender) send(ctx context.Context, request replay.Request, timeout time.
 	if hasFailure(second, proxy.Died) && s.player.Consult != nil {
 		s.awaitWebhook(ctx)
 	}
+	wasOwnError := first.Failure == nil
+	isWell := second.Failure == nil && len(second.Output) == 0
+	if wasOwnError && isWell { // the webhook has answered with an error, if not each time
+		return first
+	}
 	return second
 }
 
@@ -124,7 +129,7 @@ func (s *sender) reportUnrepeated(t *tally) {
 	switch {
 	case s.unrepeated == 0 || s.diedAlone:
 	case s.died && s.player.Consult != nil:
-		t.gap("a crash", "the webhook's process ended during concurrent calls, and no object alone ends it; "+
+		t.gap("the webhook", "its process ended during concurrent calls, and no object alone ends it; "+
 			"look for a data race, and try --concurrency 1")
 	default:
 		t.note(calls + " got no answer beside others, and got one when sent again alone.")

@@ -29,7 +29,7 @@ func (p *Printer) Audit(s audit.Summary) {
 		p.Printf("%s %s\n", p.Style.paint(cyan, "note:"), CleanLines(note, indent))
 	}
 	for _, gap := range s.Gaps {
-		p.Printf("%s %s\n", p.Style.paint(red, "not audited:"), CleanLines(gap.String(), indent))
+		p.Printf("%s %s\n", p.Style.paint(red, "error:"), CleanLines(gap.String(), indent))
 	}
 	if s.Stopped != "" {
 		p.Printf("%s %s\n", p.Style.paint(red, "stopped early:"), CleanLines(s.Stopped, indent))

@@ -58,7 +58,8 @@ The status is 1 if a case differs, lacks its expected file or has an error findi
 		}
 	})
 	flags.Lookup("verbose").Usage = "also print each call, and the webhook's output"
-	flags.Lookup("writes").Usage = "what COMMAND may do to the sandbox: allow or dry-run (default allow)"
+	flags.Lookup("writes").Usage = "what COMMAND may do to the sandbox: allow or dry-run " +
+		"(default allow, and dry-run while cases run)"
 	return cmd
 }
 

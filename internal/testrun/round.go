@@ -113,6 +113,8 @@ func (r *round) runCases(life, stop context.Context) error {
 	if err := r.prepare(life); err != nil {
 		return err
 	}
+	// A controller's write would come before a case's next step at one run, and after it at another.
+	defer r.PauseWrites()()
 
 	for _, file := range found.Cases {
 		if stop.Err() != nil {
@@ -186,16 +188,20 @@ func (r *round) awaitWebhook(ctx context.Context, calls []*pipeline.Explained) e
 	return nil
 }
 
-// notable picks the calls for a result: those that fail it, and the first with each lesser finding.
+// notable picks the calls for a result: the first with each fault in the case, and with each lesser
+// finding in the round.
 func (r *round) notable(calls []*pipeline.Explained) (picked []records.Summary, areFaulty bool) {
 	const maxPicked = 10
 	var faulty, remarkable []records.Summary
 	for _, call := range calls {
 		summary := call.Call.Summary
 		isNew := func(f findings.Finding) bool { return !r.remarked[f] }
-		if isFaulty(&summary) {
+		isAlike := func(other records.Summary) bool { return slices.Equal(other.Findings, summary.Findings) }
+		switch {
+		case slices.ContainsFunc(faulty, isAlike):
+		case isFaulty(&summary):
 			faulty = append(faulty, summary)
-		} else if slices.ContainsFunc(summary.Findings, isNew) {
+		case slices.ContainsFunc(summary.Findings, isNew):
 			remarkable = append(remarkable, summary)
 		}
 		for _, f := range summary.Findings {

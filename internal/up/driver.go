@@ -44,6 +44,8 @@ type Ready struct {
 	Calls      *callpath.Path
 	Watchdog   *watchdog.Watchdog
 	Input      *manifests.Input
+	// PauseWrites keeps the command from changing the sandbox until resume, unless --writes is given.
+	PauseWrites func() (resume func())
 	// Remarks are the findings on the input.
 	Remarks []findings.Finding
 }
@@ -56,15 +58,16 @@ func (r *run) startDriver(s *session.Session) {
 	}
 	input := r.input.Request.Input
 	r.env.Driver.Start(Ready{
-		RunID:      r.id,
-		Sandbox:    r.sandbox,
-		Kubeconfig: r.sandboxKubeconfig(),
-		Client:     s.Planner.Client,
-		Discovery:  s.Desired.Discovery.With(input.CRDs),
-		Calls:      r.calls,
-		Watchdog:   r.watchdog,
-		Input:      input,
-		Remarks:    s.Remarks,
+		RunID:       r.id,
+		Sandbox:     r.sandbox,
+		Kubeconfig:  r.sandboxKubeconfig(),
+		Client:      s.Planner.Client,
+		Discovery:   s.Desired.Discovery.With(input.CRDs),
+		Calls:       r.calls,
+		Watchdog:    r.watchdog,
+		Input:       input,
+		PauseWrites: r.launch.PauseWrites,
+		Remarks:     s.Remarks,
 	})
 }
 

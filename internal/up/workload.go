@@ -91,6 +91,7 @@ func (r *run) newLaunch() {
 		Alongside:  o.Registered.Alongside,
 		Intercepts: len(o.Registered.Intercept) > 0,
 		Sandbox:    o.Sandbox,
+		MayPause:   r.isDriven(),
 		RunID:      r.id,
 		Dir:        r.dir,
 		CA:         r.ca,

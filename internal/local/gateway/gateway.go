@@ -21,6 +21,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -61,6 +62,7 @@ type Gateway struct {
 
 	options      Options
 	allowsWrites atomic.Bool
+	isPaused     atomic.Bool
 	upstreams    upstreams
 	refusals     refusals
 	server       *http.Server
@@ -117,6 +119,20 @@ func (g *Gateway) Close() { _ = g.server.Close() }
 // StopWrites makes each later write a dry run.
 func (g *Gateway) StopWrites() { g.allowsWrites.Store(false) }
 
+// PauseWrites makes writes dry runs until resume. A Lease is still renewed, since a leader ends without it.
+func (g *Gateway) PauseWrites() (resume func()) {
+	g.isPaused.Store(true)
+	return func() { g.isPaused.Store(false) }
+}
+
+func (g *Gateway) mayWrite(r *http.Request) bool {
+	if !g.isPaused.Load() {
+		return g.allowsWrites.Load()
+	}
+	info, err := parseRequest(r)
+	return g.allowsWrites.Load() && err == nil && info.APIGroup == coordinationv1.GroupName
+}
+
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !g.admits(r) {
 		writeStatus(w, apierrors.NewUnauthorized("whdev: this is not the gateway's token").Status())
@@ -126,7 +142,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	isAggregated := func(resource schema.GroupVersionResource) bool {
 		return mayBeAggregated(r.Context(), user, resource)
 	}
-	if !g.allowsWrites.Load() {
+	if !g.mayWrite(r) {
 		if err := makeHarmless(r, isAggregated); err != nil {
 			writeStatus(w, metav1.Status{
 				Code:    http.StatusForbidden,

@@ -67,9 +67,10 @@ func TestTheChangeIsTheSumOfThePatches(t *testing.T) {
 	changed := changeBy([]*pipeline.Explained{
 		patching(`{"apiVersion":"v1","a":1,"b":1}`, `{"apiVersion":"v1","a":2,"c":1,"status":{}}`),
 		patching(`{"apiVersion":"v1","a":2,"c":1}`, `{"apiVersion":"v1","a":1,"c":2,"status":{}}`),
-		patching(`{"apiVersion":"v2","renamed":1}`, `{"apiVersion":"v2","renamed":1,"d":false}`),
+		patching(`{"apiVersion":"v2","renamed":1}`,
+			`{"apiVersion":"v2","renamed":1,"d":false,"e":{"metadata":{},"f":{}}}`),
 	})
-	if got := string(jsondoc.Encode(changed)); got != `{"b":"<removed>","c":2,"d":false}` {
+	if got := string(jsondoc.Encode(changed)); got != `{"b":"<removed>","c":2,"d":false,"e.f":{}}` {
 		t.Error(got)
 	}
 }

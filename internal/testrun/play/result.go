@@ -131,15 +131,22 @@ func changeBy(calls []*pipeline.Explained) jsondoc.Object {
 	for _, s := range spans {
 		before, after := jsondoc.WithoutNoise(jsondoc.Parse(s.before)), jsondoc.WithoutNoise(jsondoc.Parse(s.after))
 		for _, change := range jsondoc.Changes(before, after) {
-			// A Go webhook that writes its whole struct back adds this, and the API server drops it.
-			isEmptyStatus := change.Path.Under("status") && change.Was == nil && jsondoc.IsZero(change.Is)
 			switch {
 			case change.Is == nil:
 				changed[change.Path.String()] = expected.Removed
-			case !isEmptyStatus:
+			case !isEmptyStruct(change):
 				changed[change.Path.String()] = change.Is
 			}
 		}
 	}
 	return changed
+}
+
+// isEmptyStruct is true of what a Go webhook adds by writing its whole type back, and which means nothing.
+// Any other empty object may, as an empty selector does.
+func isEmptyStruct(change jsondoc.Change) bool {
+	isAlwaysWritten := change.Path.Under("status") ||
+		slices.Contains([]string{"metadata", "resources", "status"}, change.Path.Last())
+	_, isObject := change.Is.(jsondoc.Object)
+	return isAlwaysWritten && isObject && change.Was == nil && jsondoc.IsZero(change.Is)
 }

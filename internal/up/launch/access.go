@@ -69,7 +69,7 @@ func (l *Launch) updateAccess() error {
 		a.kubeconfig = []byte(emptyKubeconfig)
 		return private.WriteFile(l.kubeconfigPath(), a.kubeconfig)
 	}
-	needsGateway := a.isDryRun || l.pod != nil
+	needsGateway := a.isDryRun || l.pod != nil || l.pauses()
 	if needsGateway && a.gateway == nil {
 		if err := l.startGateway(); err != nil {
 			return err
@@ -84,6 +84,16 @@ func (l *Launch) updateAccess() error {
 	}
 	a.kubeconfig = kubeconfig
 	return private.WriteFile(l.kubeconfigPath(), kubeconfig)
+}
+
+func (l *Launch) pauses() bool { return l.options.MayPause && l.options.Writes == "" }
+
+// PauseWrites makes the command's writes dry runs until resume. It is for after Prepare.
+func (l *Launch) PauseWrites() (resume func()) {
+	if l == nil || !l.pauses() {
+		return func() {}
+	}
+	return l.access.gateway.PauseWrites()
 }
 
 func (l *Launch) startGateway() (err error) {

@@ -36,6 +36,8 @@ type Options struct {
 	Alongside, Intercepts, Sandbox bool
 	// NeverWrites says that the user has no --writes to choose with.
 	NeverWrites bool
+	// MayPause says that PauseWrites will be called, unless the user has chosen with --writes.
+	MayPause bool
 
 	RunID   string
 	Dir     state.Dir

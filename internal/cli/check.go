@@ -28,9 +28,9 @@ func (a *app) newCheck() *cobra.Command {
 		Use:   "check [CALL...] [-f FILE] [-- COMMAND...]",
 		Short: "Find bugs by sending the local webhook awkward variants of a call",
 		Long: `Send dry-run variants of calls or plain objects: optional fields missing, generateName, DELETE, an
-unknown field, the webhook's own output, and round trips through each version. Each distinct failure is
-reported once, and its smallest input is saved for whdev replay. With COMMAND it runs the webhook,
-restarts it after a crash, and names the line that failed.`,
+unknown field, the webhook's own output, every field of the schema filled, and round trips through each
+version. Each distinct failure is reported once, and its smallest input is saved for whdev replay. With
+COMMAND it runs the webhook, restarts it after a crash, and names the line that failed.`,
 		Example:           "  whdev check last\n  whdev check -f pod.yaml --path /mutate -- python app.py",
 		ValidArgsFunction: completer(offerCalls).complete,
 		RunE:              c.run,
@@ -95,6 +95,9 @@ func (c *checkCommand) checkAll(ctx context.Context, p printer, player replay.Pl
 		if err := errors.Join(append(errs, flushErr)...); err != nil {
 			return err
 		}
+	}
+	for _, remark := range checker.Remarks {
+		c.say("%s", remark)
 	}
 	took := words.Duration(time.Since(start))
 	c.say("%s in %s, which took %s.", words.Count(found, "failure"), words.Count(checker.Calls, "call"), took)

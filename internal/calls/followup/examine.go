@@ -22,7 +22,7 @@ func (c *Checker) Examine(
 	switch {
 	case patchesNewPod(report):
 		checks = append(checks, c.podPolicies)
-	case report.Verdict == analyze.Converted && hasWholeObject(report.Review):
+	case report.Verdict == analyze.Converted:
 		checks = append(checks, c.roundTrip)
 	case failedOnList(ex, report):
 		checks = append(checks, c.culprit)

@@ -44,10 +44,9 @@ type Checker struct {
 	safely   func(func())
 	analyzer *analyze.Analyzer
 
-	readBacks, policies, conversions, logs *rate.Limiter
-	writes                                 recentWrites
-	// roundTrips are the shapes of object that have been converted back.
-	roundTrips map[uint64]bool
+	readBacks, policies, conversions, roundTrips, logs *rate.Limiter
+	writes                                             recentWrites
+	shapes                                             shapes
 }
 
 // check follows one call up. It returns nil if it has learnt nothing.
@@ -68,8 +67,8 @@ func New(
 		readBacks:   rate.NewLimiter(perSecond, burst),
 		policies:    rate.NewLimiter(perSecond, burst),
 		conversions: rate.NewLimiter(perSecond, burst),
+		roundTrips:  rate.NewLimiter(perSecond, burst),
 		logs:        rate.NewLimiter(logsPerSecond, logsBurst),
-		roundTrips:  map[uint64]bool{},
 	}
 }
 
@@ -88,9 +87,8 @@ func (c *Checker) Consider(ex *proxy.Exchange, report analyze.Report) {
 		c.start(c.policies, c.podPolicies, ex, report)
 	case crashedInCluster(ex, report):
 		c.start(c.logs, c.podLog, ex, report)
-	// A shape must not count as seen if the limiter is about to refuse its check.
-	case report.Verdict == analyze.Converted && c.conversions.Tokens() >= 1 && c.isNewShape(report.Review):
-		c.start(c.conversions, c.roundTrip, ex, report)
+	case report.Verdict == analyze.Converted:
+		c.startRoundTrips(ex, report)
 	case failedOnList(ex, report):
 		c.start(c.conversions, c.culprit, ex, report)
 	}

@@ -158,10 +158,11 @@ func TestConversionsAreFollowedUp(t *testing.T) {
 
 	const (
 		sized = `{"apiVersion":"a/v1","kind":"A","metadata":{"name":"sized"},"spec":{"size":1}}`
+		zero  = `{"apiVersion":"a/v1","kind":"A","metadata":{"name":"zero"},"spec":{"size":0}}`
 		empty = `{"apiVersion":"a/v1","kind":"A","metadata":{"name":"empty"}}`
 	)
 	for objects, want := range map[string]string{
-		sized:               "a round trip through v2 loses spec.size",
+		zero + "," + sized:  "a round trip through v2 loses spec.size",
 		sized + "," + empty: "the conversion webhook fails on A empty, and converts others",
 	} {
 		ex := replay.Request{
@@ -180,7 +181,7 @@ func TestConversionsAreFollowedUp(t *testing.T) {
 		case <-time.After(checkTimeout):
 			t.Fatalf("no update says %q", want)
 		}
-		if report.Verdict == analyze.Converted && checker.isNewShape(report.Review) {
+		if report.Verdict == analyze.Converted && len(tripsOf(report, checker.shapes.claim)) > 0 {
 			t.Error("the same shape would be tried again")
 		}
 	}

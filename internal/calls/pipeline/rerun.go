@@ -69,8 +69,10 @@ func (l *rerunList) remove(call *refusedCall) {
 }
 
 // Rerun sends the latest failed and denied calls again, as dry runs, and says
-// how each went. It does the same for those whose shadow differed.
+// how each went. It does the same for those whose shadow differed. It follows a reload, so
+// round trips are checked anew too.
 func (p *Pipeline) Rerun() {
+	p.followups.ForgetRoundTrips()
 	p.safely(p.rerun)
 	p.safely(p.Shadow.Recheck)
 }

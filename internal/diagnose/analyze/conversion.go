@@ -188,21 +188,3 @@ func FailsAlone(object json.RawMessage) findings.Finding {
 		"the conversion webhook fails on %s, and converts others", webhook.HeadOf(object)).
 		Try("look for an optional field that this object lacks: it fails every list and watch that includes it")
 }
-
-// JudgeRoundTrip compares an object with what came back from another version.
-func JudgeRoundTrip(original, returned json.RawMessage, through string) (f findings.Finding, lossy bool) {
-	was := withoutMetadata(jsondoc.Parse(original))
-	is := withoutMetadata(jsondoc.Parse(returned))
-	var paths []string
-	for _, change := range jsondoc.Lost(nil, was, is) {
-		paths = append(paths, change.Path.String())
-	}
-	if len(paths) == 0 {
-		return f, false
-	}
-
-	f = findings.New(findings.Error, findings.ConversionLossy,
-		"a round trip through %s loses %s", through, words.List(paths)).
-		Try("give the field a place in %s, or keep it in an annotation and restore it on the way back", through)
-	return f, true
-}

@@ -2,7 +2,8 @@
 // webhooks, and reports each distinct failure with its smallest input.
 //
 // Checker.Check is the way in. A new variant goes in variants.go, and a finding
-// that only a variant's purpose shows goes in judge.go.
+// that only a variant's purpose shows goes in judge.go. After the variants,
+// tryFilled adds the fields that the call lacks.
 package check
 
 import (
@@ -21,6 +22,7 @@ import (
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/webhook"
+	"github.com/whdev/whdev/internal/webhook/crdschema"
 	"github.com/whdev/whdev/proxy"
 )
 
@@ -45,8 +47,16 @@ type Checker struct {
 	Progress func(done, total int, doing string)
 
 	// Calls counts those made.
-	Calls    int
+	Calls int
+	// Remarks say which fields were added to the samples, and which could not be.
+	Remarks []string
+
 	failures []*failure
+	// baseline is the failure of the current item's own call, if it has one.
+	baseline *failure
+	schemas  map[schema.GroupVersionKind]*crdschema.Schema
+	// filled has the round trips that have been made with every field.
+	filled map[string]bool
 }
 
 // Failure is one distinct fault.
@@ -67,8 +77,15 @@ func (c *Checker) Check(ctx context.Context, item replay.Item) (found []Failure,
 	object := jsondoc.Parse(original.object)
 	variants := original.variants(sampleOptionalFields(object, shapeOf(object, c.CRD)))
 
+	if c.schemas == nil {
+		c.schemas = map[schema.GroupVersionKind]*crdschema.Schema{}
+		c.filled = map[string]bool{}
+	}
 	known := len(c.failures)
 	needed, err := c.tryAll(ctx, variants)
+	if err == nil && !c.failsAsItIs() {
+		err = c.tryFilled(ctx, original)
+	}
 	for _, fault := range c.failures[known:] {
 		c.Progress(len(variants), len(variants), fault.name+", and smaller")
 		if err == nil {
@@ -81,11 +98,11 @@ func (c *Checker) Check(ctx context.Context, item replay.Item) (found []Failure,
 
 // tryAll adds the new failures to the checker's. It returns the fields without which a call failed.
 func (c *Checker) tryAll(ctx context.Context, variants []func() variant) (needed []jsondoc.Path, err error) {
-	var baseline *failure // of the original call, which comes first
+	c.baseline = nil
 	for i, build := range variants {
 		v := build()
 		c.Progress(i, len(variants), v.name)
-		fault, err := c.try(ctx, v, trial{feedBack: len(v.removed) == 0, baseline: baseline})
+		fault, err := c.try(ctx, v, trial{feedBack: len(v.removed) == 0, baseline: c.baseline})
 		if err != nil {
 			return needed, err
 		}
@@ -94,17 +111,20 @@ func (c *Checker) tryAll(ctx context.Context, variants []func() variant) (needed
 		}
 
 		needed = append(needed, v.removed)
-		if !slices.ContainsFunc(c.failures, fault.isLike) {
-			c.failures = append(c.failures, fault)
+		c.keep(fault)
+		if v.isOriginal {
+			c.baseline = fault
 		}
-		if i == 0 {
-			baseline = fault
-			if fault.call.Verdict == analyze.Failed {
-				break // every variant would fail for the same reason
-			}
+		if c.failsAsItIs() {
+			break
 		}
 	}
 	return needed, nil
+}
+
+// failsAsItIs reports whether every variant of the current item would fail for the same reason.
+func (c *Checker) failsAsItIs() bool {
+	return c.baseline != nil && c.baseline.call.Verdict == analyze.Failed
 }
 
 // trial says how a variant is judged.

@@ -27,6 +27,31 @@ type failure struct {
 	call  *records.Call
 	// needsCheck means that the call's own findings do not show it, so a replay would not.
 	needsCheck bool
+	isShrunk   bool
+	// added is the field whose presence the variant tries, if there is just one.
+	added jsondoc.Path
+	// lost has a key for each field that the finding names as lost.
+	lost []string
+}
+
+// newFailure returns nil unless the call has a finding that is new to the trial.
+func newFailure(v variant, how trial, call *records.Call) *failure {
+	at := slices.IndexFunc(call.Findings, how.isNew)
+	if at < 0 {
+		return nil
+	}
+	return &failure{variant: v, trial: how, hook: call.Hook, code: call.Findings[at].Code, call: call}
+}
+
+// keep adds a failure, unless an earlier one is like it.
+func (c *Checker) keep(fault *failure) {
+	if !slices.ContainsFunc(c.failures, fault.isLike) {
+		c.failures = append(c.failures, fault)
+	}
+}
+
+func (c *Checker) isReported(lossKey string) bool {
+	return slices.ContainsFunc(c.failures, func(f *failure) bool { return slices.Contains(f.lost, lossKey) })
 }
 
 func (f *failure) export() Failure {
@@ -58,6 +83,11 @@ func (f *failure) isLike(earlier *failure) bool {
 	return ours.Under(theirs...) || theirs.Under(ours...)
 }
 
+// isCostly is true of a failure that kills or hangs the webhook.
+func (f *failure) isCostly() bool {
+	return f.code == findings.ProcessDied || f.code == findings.SlowHandler
+}
+
 // dependsOnField is true of the codes that many causes share. Without a
 // trace, such failures differ only by the field that was missing.
 func (f *failure) dependsOnField() bool {
@@ -74,8 +104,11 @@ func withoutIndexes(path jsondoc.Path) jsondoc.Path {
 // shrink leaves out every field that the failure does not need. It tries them
 // all at once, and halves each group without which the failure is another.
 func (c *Checker) shrink(ctx context.Context, fault *failure, needed []jsondoc.Path) error {
+	if fault.isShrunk {
+		return nil
+	}
 	budget := maxShrinkCalls
-	if fault.code == findings.ProcessDied || fault.code == findings.SlowHandler {
+	if fault.isCostly() {
 		budget = maxCostlyShrinkCalls
 	}
 
@@ -93,7 +126,7 @@ func (c *Checker) shrink(ctx context.Context, fault *failure, needed []jsondoc.P
 		switch {
 		case err != nil:
 			return err
-		case again != nil && again.isLike(fault):
+		case again != nil && again.isLike(fault) && len(again.lost) == len(fault.lost):
 			fault.object = smaller.object
 			fault.call = again.call
 		case len(group) > 1:
@@ -108,7 +141,7 @@ func (c *Checker) shrink(ctx context.Context, fault *failure, needed []jsondoc.P
 func (c *Checker) spareFields(fault *failure, needed []jsondoc.Path) []jsondoc.Path {
 	object := jsondoc.Parse(fault.object)
 	return slices.DeleteFunc(allOptionalFields(object, shapeOf(object, c.CRD)), func(path jsondoc.Path) bool {
-		isTheTrigger := path.Last() == unknownField || fault.removed.Under(path...)
+		isTheTrigger := path.Last() == unknownField || fault.removed.Under(path...) || fault.added.Under(path...)
 		// Leaving out a field that fails by itself would turn this failure into that one.
 		failsByItself := slices.ContainsFunc(needed, func(other jsondoc.Path) bool {
 			return len(other) > 0 && withoutIndexes(other).Under(withoutIndexes(path)...)

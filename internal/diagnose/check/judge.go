@@ -3,18 +3,13 @@ package check
 import (
 	"bytes"
 	"context"
-	"path"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/base/words"
-	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/internal/diagnose/findings"
-	"github.com/whdev/whdev/internal/webhook"
 )
 
 // judge finds what only the variant's purpose shows.
@@ -107,57 +102,4 @@ func changedPaths(a, b jsondoc.Value) (paths []string) {
 		return false
 	})
 	return paths
-}
-
-// roundTrips takes the object to each other version and back.
-func (c *Checker) roundTrips(ctx context.Context, fault *failure) ([]findings.Finding, error) {
-	head := webhook.HeadOf(fault.object)
-	for _, through := range c.otherVersions(head, fault.field("desiredAPIVersion")) {
-		call, there, err := c.convert(ctx, fault.variant, fault.object, through)
-		if err != nil {
-			return nil, err
-		}
-		fault.call = call
-		if there.Verdict != analyze.Converted {
-			return nil, nil
-		}
-
-		call, back, err := c.convert(ctx, fault.variant, there.ConvertedObjects[0], head.APIVersion)
-		if err != nil {
-			return nil, err
-		}
-		if back.Verdict != analyze.Converted {
-			fault.call = call
-			return nil, nil
-		}
-
-		if f, lossy := analyze.JudgeRoundTrip(fault.object, back.ConvertedObjects[0], path.Base(through)); lossy {
-			fault.variant = fault.named("there and back")
-			return []findings.Finding{f}, nil
-		}
-	}
-	return nil, nil
-}
-
-// otherVersions are the apiVersion that was asked for, and the rest of the CRD's but the object's own.
-func (c *Checker) otherVersions(object webhook.Head, asked string) []string {
-	versions := []string{asked}
-	crd := c.CRD(schema.FromAPIVersionAndKind(object.APIVersion, object.Kind).GroupKind())
-	if crd == nil {
-		return versions
-	}
-	for _, version := range crd.Spec.Versions {
-		if other := crd.Spec.Group + "/" + version.Name; other != object.APIVersion && other != asked {
-			versions = append(versions, other)
-		}
-	}
-	return versions
-}
-
-func (c *Checker) convert(
-	ctx context.Context, v variant, object []byte, to string,
-) (*records.Call, analyze.Report, error) {
-	v.object = object
-	v.request = v.request.With("desiredAPIVersion", to)
-	return c.send(ctx, v)
 }

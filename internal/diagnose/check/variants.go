@@ -65,6 +65,18 @@ func (v variant) named(name string) variant {
 	return v
 }
 
+// of is the same call for another object.
+func (v variant) of(object json.RawMessage) variant {
+	v.object = object
+	return v
+}
+
+// towards is the same conversion to another apiVersion.
+func (v variant) towards(apiVersion string) variant {
+	v.request = v.request.With("desiredAPIVersion", apiVersion)
+	return v
+}
+
 func (v variant) edited(edit func(object jsondoc.Value)) variant {
 	object := jsondoc.Parse(v.object)
 	edit(object)

@@ -50,7 +50,9 @@ func serve(w http.ResponseWriter, r *http.Request) {
 			{"op": "add", "path": "/metadata/annotations/installed", "value": value},
 		})
 	}
-	_ = json.NewEncoder(w).Encode(map[string]any{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+	_ = json.NewEncoder(w).Encode(map[string]any{
+		"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response,
+	})
 }
 
 func main() {
@@ -114,7 +116,8 @@ func TestAHangingShadowChangesNoAnswer(t *testing.T) {
 	}
 	u.Eventually("a copy arrives", func() error { return h.Expect(copies.Load() > 0, "none has") })
 	up.Stop()
-	u.Contains(up.Output(), fmt.Sprintf(`"calls":%d,"same":0,"differs":0,"notCompared":%[1]d`, calls), `"complete":true`)
+	u.Contains(up.Output(), fmt.Sprintf(`"calls":%d,"same":0,"differs":0,"notCompared":%[1]d`, calls))
+	u.Contains(up.Output(), `"complete":true`)
 	u.Equal(fmt.Sprint(strings.Count(up.Output(), `"result":"not-compared"`)), fmt.Sprint(calls))
 }
 
@@ -156,7 +159,8 @@ func TestTapAllLeavesOutWhatItCannotTap(t *testing.T) {
 	up.Await("ConfigMap " + u.Namespace + "/a")
 	up.Stop()
 	u.Contains(up.Output(), "tapped       shop.example.com", "tapped       fine.example.com",
-		"leaves out gone.example.com in policy: finding the Service", "leaves out onhost.example.com in policy: its url")
+		"leaves out gone.example.com in policy: finding the Service",
+		"leaves out onhost.example.com in policy: its url")
 	u.Lacks(up.Output(), "tapped       gone", "configmaps.mutate.whdev", "shadow:")
 	u.Equal(u.Essence(h.Validating+"/policy"), before)
 	othersRun.Stop()

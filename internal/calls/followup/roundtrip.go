@@ -49,7 +49,9 @@ func tripsOf(report analyze.Report, isWanted func(trip) bool) (trips []trip) {
 		t := trip{shape: shapeOf(object, report.Review.DesiredAPIVersion), original: original}
 		t.converted = report.ConvertedObjects[i]
 		if isWanted(t) {
-			trips = append(trips, trip{shape: t.shape, original: bytes.Clone(original), converted: bytes.Clone(t.converted)})
+			t.original = bytes.Clone(t.original)
+			t.converted = bytes.Clone(t.converted)
+			trips = append(trips, t)
 		}
 	}
 	return trips

@@ -23,7 +23,8 @@ const (
 // shape stands for a conversion's direction, and the set of fields that its object has.
 type shape uint64
 
-// shapeOf counts only fields with a value, since the loss of a zero does not show. How many items a list has does not count.
+// shapeOf counts only fields with a value, since the loss of a zero does not show.
+// How many items a list has does not count.
 func shapeOf(object jsondoc.Value, to string) shape {
 	fields := map[string]bool{}
 	jsondoc.Walk(object, func(at jsondoc.Path, value jsondoc.Value) bool {

@@ -108,8 +108,7 @@ func explain(call *records.Call, pair *pair, changed string) findings.Finding {
 
 	f := findings.New(findings.Warning, findings.ShadowDiffers, "%s", strings.Join(parts, "; ")).
 		Try("unless that is meant, change the code; whdev show %d has both answers", call.ID)
-	isError := func(f findings.Finding) bool { return f.Severity == findings.Error }
-	if at := slices.IndexFunc(local.Findings, isError); at >= 0 {
+	if at := slices.IndexFunc(local.Findings, findings.Finding.IsError); at >= 0 {
 		cause := local.Findings[at]
 		f.Severity = findings.Error
 		f = f.Because("%s [%s]", cause.Message, cause.Code).Try("%s", cause.Fix)

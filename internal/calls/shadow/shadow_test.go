@@ -15,6 +15,7 @@ import (
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/calls/redact"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
+	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/proxy"
 	"github.com/whdev/whdev/tunnel/wire"
 )
@@ -28,7 +29,8 @@ type answer func(*proxy.Exchange)
 func responding(fields string) answer {
 	const form = `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"uid":"1",%s}}`
 	return func(ex *proxy.Exchange) {
-		ex.Response = wire.Response{Status: http.StatusOK, ContentType: "application/json", Body: fmt.Appendf(nil, form, fields)}
+		ex.Response = wire.Response{Status: http.StatusOK, ContentType: "application/json"}
+		ex.Response.Body = fmt.Appendf(nil, form, fields)
 	}
 }
 
@@ -100,7 +102,7 @@ func (r *rig) observe(object string, installed answer) {
 		ID:      r.calls,
 		Start:   time.Now(),
 		Hook:    proxy.Hook{Type: proxy.Mutating, Path: "/shop", Tapped: true, Shadowed: true},
-		Request: wire.Request{Body: fmt.Appendf(nil, form, jsondoc.Get[string](jsondoc.Parse([]byte(object)), "kind"), object)},
+		Request: wire.Request{Body: fmt.Appendf(nil, form, webhook.HeadOf([]byte(object)).Kind, object)},
 	}
 	installed(ex)
 	report := analyze.NewAnalyzer().Analyze(ex)
@@ -110,6 +112,7 @@ func (r *rig) observe(object string, installed answer) {
 
 func TestWhatDiffers(t *testing.T) {
 	const same = `"result":"same"`
+	const varying = same + `,"varying":`
 	now := time.Now()
 	stamped := func(after time.Duration) answer {
 		return adding("/metadata/annotations", `{"at":"seen `+now.Add(after).Format(time.RFC3339)+`"}`)
@@ -130,10 +133,10 @@ func TestWhatDiffers(t *testing.T) {
 		"another notation": {cpu("1"), cpu("1000m"), same},
 		"the same denial":  {denying("no"), denying("no"), same},
 		"warnings' order":  {warning(`["a","b"]`), warning(`["b","a"]`), same},
-		"the time":         {stamped(0), stamped(time.Second), same + `,"varying":["metadata.annotations.at"]`},
+		"the time":         {stamped(0), stamped(time.Second), varying + `["metadata.annotations.at"]`},
 		"Unix time":        {labelling(fmt.Sprint(now.Unix())), labelling(fmt.Sprint(now.Unix() + 1)), same},
-		"a random name":    {labelling("job-x"), randomly(labelling, "job-%s"), same + `,"varying":["metadata.labels.x"]`},
-		"a request's id":   {denying("no (id 1)"), randomly(denying, "no (id %s)"), same + `,"varying":["the message"]`},
+		"a random name":    {labelling("job-x"), randomly(labelling, "job-%s"), varying + `["metadata.labels.x"]`},
+		"a request's id":   {denying("no (id 1)"), randomly(denying, "no (id %s)"), varying + `["the message"]`},
 
 		"a stricter rule":     {allowing(), denying("no"), `allows it, and the local one denies it with \"no\"`},
 		"a looser rule":       {denying("no"), allowing(), "and the local one allows it"},
@@ -246,7 +249,8 @@ func TestARecheckSaysWhatStillDiffers(t *testing.T) {
 		r.local = allowing()
 		r.Recheck()
 		r.Recheck()
-		if len(r.said) != 2 || !strings.HasPrefix(r.said[0], "call 1: still differs") || r.said[1] != "call 1: no longer differs" {
+		isRight := len(r.said) == 2 && strings.HasPrefix(r.said[0], "call 1: still differs")
+		if !isRight || r.said[1] != "call 1: no longer differs" {
 			t.Errorf("said %q", r.said)
 		}
 		if got := r.End(); got.Differs != 1 || got.Calls != 1 {

@@ -169,7 +169,8 @@ func parseTime(text string) (_ time.Time, isTime bool) {
 		}
 	}
 	number, _ := strconv.ParseInt(text, 10, 64) // what is no number is far from now
-	for _, at := range []time.Time{time.Unix(number, 0), time.UnixMilli(number), time.UnixMicro(number), time.Unix(0, number)} {
+	readings := []time.Time{time.Unix(number, 0), time.UnixMilli(number), time.UnixMicro(number), time.Unix(0, number)}
+	for _, at := range readings {
 		if time.Since(at).Abs() < unixTimeRange {
 			return at, true
 		}

@@ -27,6 +27,13 @@ type Loss struct {
 func Losses(original, returned json.RawMessage) (losses []Loss) {
 	sent := withoutMetadata(jsondoc.Parse(original))
 	back := withoutMetadata(jsondoc.Parse(returned))
+	// A spec or a status that has lost all of its fields is left out, and those fields are what to name.
+	for key, value := range jsondoc.Get[jsondoc.Object](sent) {
+		_, isObject := value.(jsondoc.Object)
+		if fields := jsondoc.Get[jsondoc.Object](back); isObject && fields != nil && fields[key] == nil {
+			fields[key] = jsondoc.Object{}
+		}
+	}
 	// Seen as a change from what came back, each value that differs is one that did not last.
 	for _, change := range jsondoc.Lost(back, sent, back) {
 		if !meansTheSame(change.Is, change.Was) {

@@ -102,10 +102,10 @@ func specialSchema(t reflect.Type) (_ fill.Schema, isSpecial bool) {
 	case reflect.TypeFor[[]byte]():
 		return fill.Schema{Type: "string", Format: "byte"}, true
 	case reflect.TypeFor[metav1.ObjectMeta]():
-		stringMap := schemaOfType(reflect.TypeFor[map[string]string](), "", nil)
-		return fill.Schema{Type: "object", Properties: map[string]fill.Schema{"labels": stringMap, "annotations": stringMap}}, true
+		return fill.Metadata(), true
 	}
-	return fill.Schema{}, t.Kind() == reflect.Struct && reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]())
+	decodesItself := reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]())
+	return fill.Schema{}, t.Kind() == reflect.Struct && decodesItself
 }
 
 func schemaOfString(t reflect.Type, name string) fill.Schema {
@@ -122,7 +122,8 @@ func schemaOfString(t reflect.Type, name string) fill.Schema {
 func schemaOfMap(t reflect.Type, within []reflect.Type) fill.Schema {
 	value := schemaOfType(t.Elem(), "", within)
 	if key, hasFewKeys := valueIn(enumValues, t.Key().Name()); hasFewKeys {
-		return fill.Schema{Type: "object", Properties: map[string]fill.Schema{strings.Trim(string(key.Raw), `"`): value}}
+		name := strings.Trim(string(key.Raw), `"`)
+		return fill.Schema{Type: "object", Properties: map[string]fill.Schema{name: value}}
 	}
 	return fill.Schema{Type: "object", AdditionalProperties: &apiextensionsv1.JSONSchemaPropsOrBool{Schema: &value}}
 }

@@ -95,7 +95,8 @@ func (c *coverage) describe() string {
 	if len(reasons) == 0 {
 		return fmt.Sprintf("tried with %s added, which is all", words.Count(checked, "field"))
 	}
-	lines := []string{fmt.Sprintf("tried with %d of %s added; not checked:", checked, words.Count(len(c.fields), "field"))}
+	all := words.Count(len(c.fields), "field")
+	lines := []string{fmt.Sprintf("tried with %d of %s added; not checked:", checked, all)}
 	for _, reason := range reasons[:min(len(reasons), maxReasons)] {
 		lines = append(lines, words.List(names[reason])+": "+reason)
 	}

@@ -98,14 +98,20 @@ func TestFilledRoundTrips(t *testing.T) {
 		edit            func(spec jsondoc.Object) string
 		failure, remark string
 	}{
-		"sound": {func(jsondoc.Object) string { return "" }, "", "Widget v2 through v1: tried with 12 fields added, which is all"},
+		"sound": {func(jsondoc.Object) string { return "" }, "", "v2 through v1: tried with 12 fields added, which"},
 		"two dropped": {func(spec jsondoc.Object) string {
 			delete(spec, "colour")
 			jsondoc.Delete(spec, "ports", "0", "number")
 			return ""
 		}, "through v1 loses spec.colour and spec.ports[0].number", "all"},
-		"zeroed":        {func(spec jsondoc.Object) string { spec["colour"] = ""; return "" }, "loses spec.colour", "all"},
-		"behind a rule": {func(spec jsondoc.Object) string { delete(spec, "url"); return "" }, "loses spec.url", "all"},
+		"zeroed": {func(spec jsondoc.Object) string {
+			spec["colour"] = ""
+			return ""
+		}, "loses spec.colour", "all"},
+		"behind a rule": {func(spec jsondoc.Object) string {
+			delete(spec, "url")
+			return ""
+		}, "loses spec.url", "all"},
 		"one of an enum": {func(spec jsondoc.Object) string {
 			if spec["mode"] == "C" {
 				spec["mode"] = "A"
@@ -125,7 +131,7 @@ func TestFilledRoundTrips(t *testing.T) {
 				return "no such file"
 			}
 			return ""
-		}, "through v2 loses spec.colour (", "spec.file: the webhook refuses it: no such file"},
+		}, "through v1 loses spec.colour (", "spec.file: the webhook refuses it: no such file"},
 	} {
 		failures, remarks := checked(t, converting("v2", test.edit), widgetCRD, convertWidget())
 		expectText(t, name, failures, test.failure)
@@ -134,10 +140,12 @@ func TestFilledRoundTrips(t *testing.T) {
 }
 
 func TestAFieldThatTheOtherVersionPrunesIsLost(t *testing.T) {
-	const narrow = "schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {size: {type: integer}}}}}}"
+	const narrow = "schema: {openAPIV3Schema: {type: object, properties: " +
+		"{spec: {type: object, properties: {size: {type: integer}}}}}}"
 	crd := strings.Replace(widgetCRD, "schema: *schema", narrow, 1)
 	failures, _ := checked(t, converting("v2", func(jsondoc.Object) string { return "" }), crd, convertWidget())
-	expectText(t, "pruned", failures, "through v2 loses spec.colour, spec.file, spec.mode, spec.ports, spec.timeout and spec.url")
+	expectText(t, "pruned", failures,
+		"through v2 loses spec.colour, spec.file, spec.mode, spec.ports, spec.timeout and spec.url")
 }
 
 // keeping removes each field of the spec but the known ones.
@@ -172,15 +180,20 @@ func TestFilledAdmission(t *testing.T) {
 		handle          handler
 		failure, remark string
 	}{
-		"sound":  {createPod(), needing("uid"), "", "fields added, which is all"},
-		"chokes": {createPod(), answeringWith("hostAliases", nil), "(with spec.hostAliases added)", "spec.hostAliases: the call fails"},
+		"sound": {createPod(), needing("uid"), "", "fields added, which is all"},
+		"chokes": {
+			createPod(), answeringWith("hostAliases", nil),
+			"(with spec.hostAliases added)", "spec.hostAliases: the call fails",
+		},
 		"denies": {createPod(), answeringWith("hostPID", denial), "", "spec.hostPID: the webhook refuses it: not here"},
 		"overwrites a list": {
 			createPod(),
 			whenThereIs(`{"op":"add","path":"/spec/volumes","value":[{"name":"mine"}]}`, "object"),
 			"the patch drops spec.volumes[0] (", "all",
 		},
-		"removes on purpose": {createPod(), keeping(func(key string) bool { return key != "hostPID" }), "", "removes spec.hostPID"},
+		"removes on purpose": {
+			createPod(), keeping(func(key string) bool { return key != "hostPID" }), "", "removes spec.hostPID",
+		},
 		"has older types": {
 			createWidget,
 			keeping(func(key string) bool { return strings.Contains("size timeout mode file url ports", key) }),
@@ -191,4 +204,12 @@ func TestFilledAdmission(t *testing.T) {
 		expectText(t, name, failures, test.failure)
 		expectText(t, name, remarks, test.remark)
 	}
+}
+
+func TestAFieldOfOnlyTheOtherVersionIsFilled(t *testing.T) {
+	const wider = "schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, " +
+		"x-kubernetes-preserve-unknown-fields: true, properties: {shade: {type: string}}}}}}"
+	crd := strings.Replace(widgetCRD, "schema: *schema", wider, 1)
+	failures, _ := checked(t, converting("v2", func(jsondoc.Object) string { return "" }), crd, convertWidget())
+	expectText(t, "v2's own", failures, "through v1 loses spec.shade and spec.whdevExtra")
 }

@@ -188,7 +188,7 @@ func (f *filledTrips) report(ctx context.Context) error {
 	}
 	result.call.Apply(&records.Update{Findings: []findings.Finding{analyze.Lossy(path.Base(f.through), losses)}})
 	f.failures = append(f.failures, &failure{
-		variant:    v.named("with every field filled, from " + result.call.From + " to " + result.call.To + " and back"),
+		variant:    v.named(fmt.Sprintf("%s, from %s to %s and back", v.name, result.call.From, result.call.To)),
 		hook:       result.call.Hook,
 		code:       findings.ConversionLossy,
 		call:       result.call,

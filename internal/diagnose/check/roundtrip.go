@@ -68,11 +68,12 @@ func (c *Checker) roundTrips(ctx context.Context, fault *failure) ([]findings.Fi
 	return nil, nil
 }
 
-// lossKeys tell the losses of one kind and direction from all others.
+// lossKeys are the same for a field that both directions between two versions lose, since that is one bug.
 func lossKeys(object json.RawMessage, through string, losses []analyze.Loss) (keys []string) {
 	head := webhook.HeadOf(object)
+	versions := []string{min(head.APIVersion, through), max(head.APIVersion, through)}
 	for _, loss := range losses {
-		keys = append(keys, fmt.Sprint(head.Kind, head.APIVersion, through, withoutIndexes(loss.Path)))
+		keys = append(keys, fmt.Sprint(head.Kind, versions, withoutIndexes(loss.Path)))
 	}
 	return keys
 }

@@ -86,6 +86,15 @@ func (s *search) runRound(ctx context.Context) error {
 		return err
 	}
 
+	err = s.narrowDown(ctx, pending)
+	if len(s.faults) == 0 { // the webhook may be gone, or fail only now and then
+		s.blameAll(whole, nil)
+	}
+	return err
+}
+
+// narrowDown takes as many of the fields as go together, and then the same of the rest, until none is taken.
+func (s *search) narrowDown(ctx context.Context, pending []int) error {
 	for len(pending) > 0 {
 		s.taken = nil
 		refused, err := s.grow(ctx, pending)

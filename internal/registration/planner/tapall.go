@@ -36,8 +36,8 @@ func (p Planner) tapTheRest(
 	for _, c := range installed {
 		tap := registration.Intercept{Original: c, Tap: true}
 		for _, w := range c.Webhooks {
-			isNamed := func(other webhook.Configuration) bool { return other.Ref() == c.Ref() && hasWebhook(other, w.Name) }
-			if slices.ContainsFunc(named, isNamed) {
+			hasIt := func(o webhook.Configuration) bool { return o.Ref() == c.Ref() && hasWebhook(o, w.Name) }
+			if slices.ContainsFunc(named, hasIt) {
 				continue
 			}
 			if reason := p.whyNoTap(desired, c, w, intercepted); reason != "" {

@@ -14,8 +14,12 @@ import (
 
 func TestWhatTapAllLeavesOut(t *testing.T) {
 	for reason, edit := range map[string]func(*webhook.Configuration){
-		"addon manager":      func(c *webhook.Configuration) { c.Labels = map[string]string{addonModeLabel: "Reconcile"} },
-		"already intercepts": func(c *webhook.Configuration) { c.Annotations = map[string]string{names.ClaimPrefix + "other1": "?"} },
+		"addon manager": func(c *webhook.Configuration) {
+			c.Labels = map[string]string{addonModeLabel: "Reconcile"}
+		},
+		"already intercepts": func(c *webhook.Configuration) {
+			c.Annotations = map[string]string{names.ClaimPrefix + "other1": "?"}
+		},
 		"own host": func(c *webhook.Configuration) {
 			c.Webhooks[0].ClientConfig = admissionv1.WebhookClientConfig{URL: new("https://localhost:8443")}
 		},
@@ -28,7 +32,8 @@ func TestWhatTapAllLeavesOut(t *testing.T) {
 		desired := registration.Desired{Discovery: kube.BuiltIn()}
 		desired.Intercepts, desired.LeftOut = Planner{Generation: "abcdef"}.tapTheRest(desired, all, nil, nil)
 		got := outline(desired)
-		if got != "tap shop: pods services; not secrets.a.test" || !strings.Contains(desired.LeftOut[0].Reason, reason) {
+		isLeftOut := got == "tap shop: pods services; not secrets.a.test"
+		if !isLeftOut || !strings.Contains(desired.LeftOut[0].Reason, reason) {
 			t.Errorf("%s: got %s, for %v", reason, got, desired.LeftOut)
 		}
 	}

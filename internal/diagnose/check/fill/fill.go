@@ -61,7 +61,9 @@ func New(sample json.RawMessage, schema *Schema, round int) *Plan {
 	f := &filler{Plan: Plan{Rounds: 1}, round: round}
 	base := jsondoc.Parse(sample)
 	root := *schema
-	root.Properties = withMetadata(schema.Properties)
+	if _, hasMetadata := jsondoc.Lookup(base, "metadata"); hasMetadata { // the options of an exec have none
+		root.Properties = withMetadata(schema.Properties)
+	}
 	f.descend(place{schema: &root, parent: -1}, base)
 	f.base = jsondoc.Encode(base)
 	return &f.Plan
@@ -90,13 +92,17 @@ func (p *Plan) WithParents(indexes []int) []int {
 	return slices.Sorted(maps.Keys(all))
 }
 
-// withMetadata describes the labels and annotations, which the schema of a resource leaves out.
-func withMetadata(properties map[string]Schema) map[string]Schema {
+// Metadata describes the labels and annotations, which the schema of a resource leaves out.
+func Metadata() Schema {
 	text := &Schema{Type: "string", Pattern: "^[a-z]{6}$"}
 	stringMap := Schema{Type: "object", AdditionalProperties: &apiextensionsv1.JSONSchemaPropsOrBool{Schema: text}}
+	return Schema{Type: "object", Properties: map[string]Schema{"labels": stringMap, "annotations": stringMap}}
+}
+
+func withMetadata(properties map[string]Schema) map[string]Schema {
 	all := map[string]Schema{}
 	maps.Copy(all, properties)
-	all["metadata"] = Schema{Type: "object", Properties: map[string]Schema{"labels": stringMap, "annotations": stringMap}}
+	all["metadata"] = Metadata()
 	return all
 }
 

@@ -128,8 +128,9 @@ func (f *filler) guesses(at place, n, shortest, longest int) []string {
 		return []string{fmt.Sprintf("%d%%", n), fmt.Sprintf("%dMi", n)}
 	}
 	f.Guessed = append(f.Guessed, at.path)
+	const smallest = 5 // which fits even a day of the week
 	word := fmt.Sprintf("filled%d", f.serial)
-	styled := [Styles]string{word, strconv.Itoa(n), fmt.Sprintf("%ds", n)}[f.round%Styles]
+	styled := [Styles]string{word, strconv.Itoa(1 + n%smallest), fmt.Sprintf("%ds", n)}[f.round%Styles]
 	padded := strings.Repeat("x", max(shortest-len(word), 0)) + word
 	return []string{styled, padded[max(len(padded)-longest, 0):]}
 }

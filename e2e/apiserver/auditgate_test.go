@@ -1,12 +1,15 @@
 package apiserver
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	h "github.com/whdev/whdev/e2e/harness"
 	"github.com/whdev/whdev/internal/base/jsondoc"
@@ -135,8 +138,9 @@ func TestAuditPagesPastAnExpiredToken(t *testing.T) {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(http.StatusGone)
-		_, _ = fmt.Fprintf(w, `{"apiVersion":"v1","kind":"Status","status":"Failure","code":410,"reason":"Expired",
-			"message":"too old","metadata":{"continue":%q}}`, token)
+		expired := apierrors.NewResourceExpired("too old").ErrStatus
+		expired.APIVersion, expired.Kind, expired.Continue = "v1", "Status", token
+		_ = json.NewEncoder(w).Encode(expired)
 	}))
 	flags := []string{"--validate", "pods=/v", "--to", u.Webhook(h.Exchange.Allow)}
 

@@ -93,10 +93,17 @@ func (c *replayCommand) checkUpdatable(items itemStream) (itemStream, error) {
 // editAll comes before the webhook starts, since the editor needs the terminal.
 func (c *replayCommand) editAll(ctx context.Context, items itemStream) (itemStream, error) {
 	all, err := items.collect()
-	for i := 0; i < len(all) && err == nil; i++ {
-		all[i], err = c.editItem(ctx, all[i])
+	if err != nil {
+		return nil, err
 	}
-	return streamOf(all), err
+	for i, item := range all {
+		edited, err := c.editItem(ctx, item)
+		if err != nil {
+			return nil, err
+		}
+		all[i] = edited.DetachedFrom(item)
+	}
+	return streamOf(all), nil
 }
 
 func (c *replayCommand) play(ctx context.Context, p printer, player replay.Player, items itemStream) error {

@@ -27,14 +27,6 @@ func findRun(id string) (state.Dir, records.Run, error) {
 	return dir, run, err
 }
 
-func findCall(run, name string) (records.Run, *records.Call, error) {
-	dir, err := state.Locate()
-	if err != nil {
-		return records.Run{}, nil, err
-	}
-	return records.Resolve(dir, run, name)
-}
-
 func loadCA() (*certs.CA, error) {
 	dir, err := state.Locate()
 	if err != nil {

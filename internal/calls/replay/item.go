@@ -51,7 +51,7 @@ func FromCall(name string, call *records.Call) Item {
 // Text is the request as the user edits it.
 func (i Item) Text() string { return jsondoc.YAML(jsondoc.Parse(i.Request.Body)) }
 
-// Edited returns the item with the request that the user wrote. If that is another, it repeats no recording.
+// Edited returns the item with the request that the user wrote.
 func (i Item) Edited(text []byte) (Item, error) {
 	documents, err := manifests.Documents(text)
 	if err != nil {
@@ -61,15 +61,18 @@ func (i Item) Edited(text []byte) (Item, error) {
 		return i, errors.New("the edited request: it must be one YAML mapping")
 	}
 
-	edited := redact.StandIns(documents[0])
-	isSame := jsondoc.YAML(jsondoc.Parse(edited)) == i.Text()
-	if !isSame && i.Recorded != nil {
-		i.wasBeforeEdit = i.Recorded.Verdict
-		i.Recorded = nil
-	}
-	i.Request.Body = edited
+	i.Request.Body = redact.StandIns(documents[0])
 	if _, err := webhook.ParseReview(i.Request.Envelope()); err != nil {
 		return i, fmt.Errorf("the edited request: %w", err)
 	}
 	return i, nil
+}
+
+// DetachedFrom drops the recording of an edited item, if its request is no longer the one that was recorded.
+func (i Item) DetachedFrom(original Item) Item {
+	if i.Recorded != nil && i.Text() != original.Text() {
+		i.wasBeforeEdit = i.Recorded.Verdict
+		i.Recorded = nil
+	}
+	return i
 }

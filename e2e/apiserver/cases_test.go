@@ -2,9 +2,11 @@ package apiserver
 
 import (
 	"crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -325,4 +327,28 @@ func TestTheScriptGetsTheSandboxAndDecidesTheStatus(t *testing.T) {
 	u.Eventually("the script's child has ended", func() error {
 		return h.Has(u.Shell(`grep -qs 'State:.[^Z]' "/proc/$(cat child)/status" || echo gone`), "gone")
 	})
+}
+
+func TestTheCommandWritesDuringCasesOnlyIfThatIsAllowed(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	command := u.InsideCommand()
+	u.Need("curl")
+	u.Write("write.sh", `value() { sed -n "s/^ *$1: //p" "$KUBECONFIG"; }
+printf %s "$(value client-certificate-data)" | base64 -d >client.pem
+printf %s "$(value client-key-data)" | base64 -d >>client.pem
+[ -s client.pem ] && set -- --cert client.pem || set -- -H "Authorization: Bearer $(value token)"
+curl -sSk --noproxy '*' -o /dev/null -w '%{http_code}' "$@" --json '{"metadata":{"name":"side-effect"}}' \
+  "$(value server | sed 's|/$||')/api/v1/namespaces/default/serviceaccounts"`)
+	writes := named("v1", "ConfigMap", "a", "data: {script: sh write.sh}")
+	for _, name := range []string{"first", "second"} {
+		writeCase(u, name, writes, named("v1", "ServiceAccount", "side-effect", ""))
+	}
+	test := []string{"test", "--update", "--mutate", "configmaps=/", "--to", u.FreePort()}
+
+	u.Run(0, slices.Concat(test, command)...)
+	u.Contains(expectedOf(u, "first"), "CREATE ServiceAccount", base64.StdEncoding.EncodeToString([]byte("201")))
+	u.Run(0, slices.Concat(test, []string{"--writes", "allow"}, command)...)
+	u.Contains(expectedOf(u, "first"), "UPDATE ServiceAccount")
+	u.Equal(expectedOf(u, "second"), expectedOf(u, "first"))
 }

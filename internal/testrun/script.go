@@ -46,6 +46,9 @@ func (r *round) runScript(life, stop context.Context) (status int, err error) {
 		result.Status = cases.Failed
 		result.Problem = fmt.Sprint("the script ended with status ", status)
 	}
+	if r.view.hasShownFault.Swap(false) {
+		result.Note = "calls have failed or have an error finding, as shown above; the script alone decides the status"
+	}
 	r.report(result)
 	return status, nil
 }

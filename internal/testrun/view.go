@@ -13,8 +13,8 @@ import (
 type view struct {
 	console   *term.Console
 	isVerbose bool
-	// showsFaults is set while the script runs.
-	showsFaults atomic.Bool
+	// showsFaults is set while the script runs, and hasShownFault once there was one.
+	showsFaults, hasShownFault atomic.Bool
 }
 
 // isFaulty is true of a call that fails a case, whatever was expected.
@@ -22,18 +22,24 @@ func isFaulty(call *records.Summary) bool {
 	return call.Verdict == analyze.Failed || findings.HasError(call.Findings)
 }
 
+func (v *view) shows(isFault bool) bool {
+	if isFault && v.showsFaults.Load() {
+		v.hasShownFault.Store(true)
+		return true
+	}
+	return v.isVerbose
+}
+
 // Call is pipeline.Sink's.
 func (v *view) Call(call *records.Call) {
-	isShownFault := v.showsFaults.Load() && isFaulty(&call.Summary)
-	if v.isVerbose || isShownFault {
+	if v.shows(isFaulty(&call.Summary)) {
 		v.console.Call(call)
 	}
 }
 
 // Update is pipeline.Sink's.
 func (v *view) Update(u *records.Update) {
-	isShownFault := v.showsFaults.Load() && findings.HasError(u.Findings)
-	if v.isVerbose || isShownFault {
+	if v.shows(findings.HasError(u.Findings)) {
 		v.console.Update(u)
 	}
 }

@@ -95,6 +95,25 @@ func TestRequestsGoOnAsTheUser(t *testing.T) {
 	expect("GET", "/api/v1/pods", "", "whdev: contacting 127.0.0.1")
 }
 
+func TestAPauseLetsOnlyLeasesBeWritten(t *testing.T) {
+	var gateway Gateway
+	gateway.allowsWrites.Store(true)
+	mayWrite := func() string {
+		lease := httptest.NewRequestWithContext(t.Context(), "PUT", "/apis/coordination.k8s.io/v1/leases/a", nil)
+		pod := httptest.NewRequestWithContext(t.Context(), "PUT", "/api/v1/namespaces/a/pods/a", nil)
+		return fmt.Sprint(gateway.mayWrite(lease), gateway.mayWrite(pod))
+	}
+	resume := gateway.PauseWrites()
+	paused := mayWrite()
+	resume()
+	resumed := mayWrite()
+	gateway.StopWrites()
+	gateway.PauseWrites()
+	if got := paused + ", " + resumed + ", " + mayWrite(); got != "true false, true true, false false" {
+		t.Error(got)
+	}
+}
+
 func TestWritesHasTwoValues(t *testing.T) {
 	for value, want := range map[string]Writes{"allow": Allow, "dry-run": DryRun, "dryrun": ""} {
 		var got Writes

@@ -158,7 +158,12 @@ func TestCasesDoNotSeeEachOther(t *testing.T) {
 		)
 	}
 
-	u.Run(0, "test", "--update", "-f", "hooks.yaml", "--to", u.Webhook(func(e h.Exchange) { e.Deny("no") }))
+	writeCase(u, "unselected", secretIn("team"))
+
+	to := u.Webhook(func(e h.Exchange) { e.Deny("no") })
+	result := u.Run(0, "test", "--update", "-f", "hooks.yaml", "--to", to)
+	u.Contains(result.Stdout, "no webhook was called; strict.example.com", "namespace team has no label strict")
+	u.Lacks(result.Stderr, "selector-mismatch")
 	for i := range 3 {
 		u.Equal(expectedOf(u, fmt.Sprint("case-", i)), `
 - request: CREATE Secret default/s

@@ -85,6 +85,11 @@ func subresourcesOf(resource string) []string {
 // GoType is the struct of a built-in kind, or nil.
 func GoType(kind schema.GroupVersionKind) reflect.Type { return scheme.Scheme.AllKnownTypes()[kind] }
 
+// IsPosted reports whether a request to a subresource creates something, and does not update the object.
+func IsPosted(subresource string) bool {
+	return slices.Contains([]string{"eviction", "binding", "token"}, subresource)
+}
+
 // IsConnect reports whether a subresource is a stream, which admission sees as the operation CONNECT.
 func IsConnect(subresource string) bool {
 	return slices.Contains([]string{"exec", "attach", "portforward", "proxy"}, subresource)

@@ -28,9 +28,9 @@ type verdict struct {
 	differences []cases.Difference
 	calls       []records.Summary
 	// isBroken says that the case fails whatever is expected. Problem then says why, unless a call does.
-	isBroken   bool
-	problem    string
-	metWebhook bool
+	isBroken bool
+	problem  string
+	note     string
 }
 
 // runCase returns an error if the round cannot go on.
@@ -73,12 +73,15 @@ func (r *round) judge(ctx context.Context, file string) (cases.Result, error) {
 }
 
 func (v verdict) result() cases.Result {
-	result := cases.Result{Status: cases.Passed, Problem: v.problem, Differences: v.differences, Calls: v.calls}
+	result := cases.Result{
+		Status:      cases.Passed,
+		Problem:     v.problem,
+		Differences: v.differences,
+		Calls:       v.calls,
+		Note:        v.note,
+	}
 	if v.isBroken || len(v.differences) > 0 {
 		result.Status = cases.Failed
-	}
-	if !v.isBroken && !v.metWebhook {
-		result.Note = "no webhook was called; whdev why -f tells which rule or selector leaves an object out"
 	}
 	return result
 }
@@ -109,11 +112,15 @@ func (r *round) update(ctx context.Context, expectedFile string, t trial, first 
 // try plays a case, and leaves the sandbox and the webhook as they were before.
 func (r *round) try(ctx context.Context, t trial) (verdict, error) {
 	played, playErr := r.player.Play(ctx, t.steps)
+	var v verdict
+	if playErr == nil && !played.MetWebhook {
+		v.note = r.explainUnmet(ctx, t.steps)
+	}
 	late, restoreErr := r.restore(ctx)
 	calls := append(played.Calls, late...)
 
 	masker := expected.NewMasker(t.steps, r.Calls.Redactor, time.Now())
-	v := verdict{happened: masker.Mask(played.Steps, t.want), metWebhook: played.MetWebhook}
+	v.happened = masker.Mask(played.Steps, t.want)
 	var hasFaultyCall bool
 	v.calls, hasFaultyCall = r.notable(calls)
 	v.isBroken = hasFaultyCall || playErr != nil || restoreErr != nil

@@ -16,6 +16,7 @@ import (
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
 	"github.com/whdev/whdev/internal/diagnose/findings"
+	"github.com/whdev/whdev/internal/diagnose/why"
 	"github.com/whdev/whdev/internal/local/sandbox"
 	"github.com/whdev/whdev/internal/testrun/play"
 	"github.com/whdev/whdev/internal/ui/term"
@@ -48,7 +49,9 @@ type round struct {
 	collector *pipeline.Collector
 	player    *play.Player
 	snapshot  *sandbox.Snapshot
-	results   []cases.Result
+	// asker is nil until a case has met no webhook.
+	asker   *why.Asker
+	results []cases.Result
 	// remarked are the findings that fail nothing, and have been shown.
 	remarked map[findings.Finding]bool
 }

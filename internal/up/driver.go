@@ -59,6 +59,7 @@ func (r *run) startDriver(s *session.Session) {
 	input := r.input.Request.Input
 	r.env.Driver.Start(Ready{
 		RunID:       r.id,
+		Dir:         r.dir,
 		Sandbox:     r.sandbox,
 		Kubeconfig:  r.sandboxKubeconfig(),
 		Client:      s.Planner.Client,

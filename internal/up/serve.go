@@ -76,14 +76,15 @@ func (r *run) newSession(n int) *session.Session {
 			Relay:         r.options.Relay,
 			Report:        r.console,
 		},
-		Advertise:   r.options.Advertise,
-		Listen:      r.options.Listen,
-		CA:          r.ca,
-		Proxy:       r.calls.Proxy,
-		LinkChanged: r.linkChanged,
-		Console:     r.console,
-		ShowSteps:   n == 1,
-		Log:         r.log,
+		Advertise:       r.options.Advertise,
+		Listen:          r.options.Listen,
+		CA:              r.ca,
+		Proxy:           r.calls.Proxy,
+		LinkChanged:     r.linkChanged,
+		Console:         r.console,
+		ShowSteps:       n == 1,
+		MakesNamespaces: r.isDriven(),
+		Log:             r.log,
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -49,7 +48,7 @@ func (q Question) operation() (admissionv1.OperationType, error) {
 			"and reads meet no webhook", q.Operation)
 	case kube.IsConnect(q.Subresource):
 		return admissionv1.Connect, nil
-	case slices.Contains([]string{"", "eviction", "binding", "token"}, q.Subresource):
+	case q.Subresource == "" || kube.IsPosted(q.Subresource):
 		return admissionv1.Create, nil
 	}
 	return admissionv1.Update, nil

@@ -131,13 +131,12 @@ func get(ctx context.Context, client *kube.Client, path string) (jsondoc.Object,
 }
 
 func operationOf(step cases.Step, exists bool) admissionv1.Operation {
-	isPosted := slices.Contains([]string{"eviction", "binding", "token"}, step.Subresource)
 	switch {
 	case step.Delete:
 		return admissionv1.Delete
 	case kube.IsConnect(step.Subresource):
 		return admissionv1.Connect
-	case isPosted || !exists:
+	case kube.IsPosted(step.Subresource) || !exists:
 		return admissionv1.Create
 	}
 	return admissionv1.Update

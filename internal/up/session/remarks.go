@@ -50,6 +50,9 @@ func (s *Session) remark(
 		s.Console.WarnOnce("beside the shadow, this run registers other webhooks, which the local one " +
 			"answers for real; leave out the input to have it get only copies")
 	}
+	if s.MakesNamespaces {
+		return
+	}
 	for _, name := range s.Planner.MissingNamespaces(ctx, desired.Scope) {
 		s.Console.WarnOnce("the namespace %s does not exist yet", name)
 	}
@@ -65,7 +68,7 @@ func (s *Session) remarkOnLeftOut(all []registration.LeftOut) {
 // them, or if they cannot all be read.
 func (s *Session) namespacesIn(ctx context.Context, desired registration.Desired) (found []corev1.Namespace) {
 	hasSelector := func(w webhook.Webhook) bool { return w.NamespaceSelector.Size() > 0 }
-	if !slices.ContainsFunc(desired.Webhooks(), hasSelector) {
+	if s.MakesNamespaces || !slices.ContainsFunc(desired.Webhooks(), hasSelector) {
 		return nil
 	}
 	namespaces := s.Planner.Client.CoreV1().Namespaces()

@@ -42,7 +42,9 @@ type Options struct {
 	Console *console.Console
 	// ShowSteps prints the steps of the start, which a rebuild does not.
 	ShowSteps bool
-	Log       *zap.Logger
+	// MakesNamespaces says that they come with the requests, so those that exist at the start tell nothing.
+	MakesNamespaces bool
+	Log             *zap.Logger
 }
 
 // Session is for one goroutine at a time.

@@ -5,6 +5,7 @@ import (
 	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/local/sandbox"
+	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/registration/watchdog"
 	"github.com/whdev/whdev/internal/up/callpath"
 	"github.com/whdev/whdev/internal/up/session"
@@ -37,6 +38,7 @@ type Driving struct {
 // Ready is what a driver gets to work with.
 type Ready struct {
 	RunID      string
+	Dir        state.Dir
 	Sandbox    *sandbox.Sandbox
 	Kubeconfig string
 	Client     *kube.Client

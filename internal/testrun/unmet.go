@@ -39,9 +39,11 @@ func (r *round) explainUnmet(ctx context.Context, steps []cases.Step) string {
 		question.Operation = "DELETE"
 	}
 	_, answers, _ := r.asker.Ask(ctx, object, question) // the note is true without a reason
-	near := slices.IndexFunc(answers, func(answer why.Answer) bool { return answer.Near && !answer.Called })
-	if near < 0 {
+	near := slices.DeleteFunc(answers, func(answer why.Answer) bool { return !answer.Near || answer.Called })
+	if len(near) == 0 {
 		return note
 	}
-	return note + "; " + answers[near].Webhook + ": " + answers[near].Reason
+	// The misses are in the order in which the API server checks for them.
+	nearest := slices.MaxFunc(near, func(a, b why.Answer) int { return cmp.Compare(a.Miss, b.Miss) })
+	return note + "; " + nearest.Webhook + ": " + nearest.Reason
 }

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"encoding/base64"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -164,4 +165,30 @@ func TestTapAllLeavesOutWhatItCannotTap(t *testing.T) {
 	u.Lacks(up.Output(), "tapped       gone", "configmaps.mutate.whdev", "shadow:")
 	u.Equal(u.Essence(h.Validating+"/policy"), before)
 	othersRun.Stop()
+
+	up = u.Up("--tap", "all", "-n", u.Namespace)
+	u.Accepted(u.Delete(h.Validating + "/policy"))
+	up.Await("the run is rebuilt")
+	u.Accepted(u.Try(h.ConfigMap("later")))
+	up.CallFor("later")
+}
+
+func TestAShadowKeepsSecrets(t *testing.T) {
+	const password = "correct-horse-battery"
+	u := h.NewUser(t)
+	hook := h.Hook("shop", u.InstallWebhook().ClientConfig("/shop"), h.InNamespaces(u),
+		h.Rules("", "configmaps,secrets", "CREATE"))
+	u.Install(h.Configuration("Mutating", "shop", hook))
+	u.AwaitInstalled()
+	leaking := u.Webhook(func(e h.Exchange) { e.Patch(h.Add("/metadata/annotations", `{"copy":"`+password+`"}`)) })
+	up := u.StartUp("--shadow", "shop", "--to", leaking, "-v")
+	up.Await("is ready")
+
+	u.Accepted(u.Create("{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {a: " + password + "}}"))
+	up.Await("shadow-differs")
+	up.Stop()
+	stored := u.Shell(fmt.Sprintf("cat %q/*/calls-*", u.State.Runs()))
+	u.Contains(stored, "metadata.annotations.copy")
+	encoded := base64.StdEncoding.EncodeToString([]byte(password))
+	u.Lacks(up.Output()+stored+u.Run(0, "show", "1").All(), password, encoded)
 }

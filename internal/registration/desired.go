@@ -55,6 +55,11 @@ type Intercept struct {
 	Optional []string
 }
 
+func (i Intercept) isOptional() bool {
+	isNeeded := func(w webhook.Webhook) bool { return !slices.Contains(i.Optional, w.Name) }
+	return len(i.Optional) > 0 && !slices.ContainsFunc(i.Taken().Webhooks, isNeeded)
+}
+
 // Shadows reports whether the local webhook gets a copy of the calls to one of the taken webhooks.
 func (i Intercept) Shadows(name string) bool {
 	isNamed := len(i.ShadowOnly) == 0 || slices.Contains(i.ShadowOnly, name)

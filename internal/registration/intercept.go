@@ -25,7 +25,11 @@ import (
 // maxSyncTries is how often the installed configuration may change under one sync.
 const maxSyncTries = 10
 
-var errEdited = errors.New("it keeps being edited")
+var (
+	errEdited = errors.New("it keeps being edited")
+	// errOptionalGone has the run rebuilt without a configuration that it can do without.
+	errOptionalGone = errors.New("it was deleted")
+)
 
 func (r *Registration) undoOf(intercept Intercept) undo.Intercept {
 	return undo.NewIntercept(intercept.Original.Ref(), r.plan.Generation)
@@ -46,6 +50,9 @@ func (r *Registration) syncIntercept(ctx context.Context, intercept Intercept) e
 
 func (r *Registration) syncInterceptOnce(ctx context.Context, intercept Intercept) error {
 	installed, err := kube.Get[webhook.Configuration](ctx, r.client, intercept.Original.Ref().Path())
+	if apierrors.IsNotFound(err) && intercept.isOptional() {
+		return errOptionalGone
+	}
 	if apierrors.IsNotFound(err) {
 		return stopf("%s was deleted, so there is nothing to intercept", &intercept.Original)
 	}

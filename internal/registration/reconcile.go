@@ -77,7 +77,7 @@ func (r *Registration) keepConfigurations(ctx context.Context) error {
 		if errors.As(problem, &reverted) {
 			return cmp.Or(r.checkNoCleanUp(ctx), overwrittenBy(reverted.what, reverted.manager()))
 		}
-		if IsFinal(problem) {
+		if IsFinal(problem) || errors.Is(problem, errOptionalGone) {
 			return problem
 		}
 	}

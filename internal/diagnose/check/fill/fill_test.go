@@ -69,7 +69,8 @@ func TestEachValueIsOneThatTheAPIServerTakesAndKeeps(t *testing.T) {
 			`pattern: '^\d+(Ki|Mi)$'}`: "Mi",
 	}
 	for format := range strings.FieldsSeq(`bsonobjectid byte cidr creditcard date date-time duration email hexcolor
-		hostname ipv4 ipv6 isbn isbn10 isbn13 k8s-long-name k8s-short-name mac rgbcolor ssn uri uuid uuid3 uuid4 uuid5`) {
+		hostname ipv4 ipv6 isbn isbn10 isbn13 k8s-long-name k8s-short-name mac rgbcolor ssn uri
+		uuid uuid3 uuid4 uuid5`) {
 		fields["{type: string, format: "+format+"}"] = ""
 	}
 

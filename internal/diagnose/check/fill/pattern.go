@@ -2,7 +2,7 @@ package fill
 
 import (
 	"regexp/syntax"
-	"strings"
+	"slices"
 	"unicode"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
@@ -26,8 +26,8 @@ func matching(pattern string, serial int, fits func(string) bool) (_ jsondoc.Val
 		for branch := range maxBranches {
 			w := &patternWriter{serial: serial, branch: branch, repeats: repeats}
 			w.write(parsed)
-			if fits(w.String()) {
-				return w.String(), true
+			if text := string(w.text); fits(text) {
+				return text, true
 			}
 		}
 	}
@@ -35,23 +35,23 @@ func matching(pattern string, serial int, fits func(string) bool) (_ jsondoc.Val
 }
 
 type patternWriter struct {
-	strings.Builder
+	text           []rune
 	serial, branch int
 	// repeats is how many are left to spend beyond those that the pattern demands.
 	repeats int
 }
 
 func (w *patternWriter) write(part *syntax.Regexp) {
-	if w.Len() > maxText {
+	if len(w.text) > maxText {
 		return
 	}
 	switch part.Op {
 	case syntax.OpLiteral:
-		w.WriteString(string(part.Rune))
+		w.text = append(w.text, part.Rune...)
 	case syntax.OpCharClass:
-		w.WriteRune(w.oneOf(part.Rune))
+		w.text = append(w.text, w.oneOf(part.Rune))
 	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
-		w.WriteRune(w.oneOf([]rune{'a', 'z'}))
+		w.text = append(w.text, w.oneOf([]rune{'a', 'z'}))
 	case syntax.OpCapture, syntax.OpConcat:
 		for _, inner := range part.Sub {
 			w.write(inner)
@@ -84,11 +84,11 @@ func (w *patternWriter) repeat(part *syntax.Regexp, least, most int) {
 // oneOf takes the first and the last character of each range, and prefers plain ones.
 func (w *patternWriter) oneOf(ranges []rune) rune {
 	for _, plain := range [][2]rune{{'a', 'z'}, {'1', '9'}, {'A', 'Z'}, {'!', '~'}, {0, unicode.MaxRune}} {
-		for i := 0; i < len(ranges); i += 2 {
-			first := max(ranges[i], plain[0])
-			last := min(ranges[i+1], plain[1])
+		for bounds := range slices.Chunk(ranges, 2) {
+			first := max(slices.Min(bounds), plain[0])
+			last := min(slices.Max(bounds), plain[1])
 			if first <= last {
-				return first + rune(w.serial%int(last-first+1)) //nolint:gosec // it is below last
+				return first + rune(w.serial%int(last-first+1))
 			}
 		}
 	}

@@ -104,7 +104,7 @@ func (r *round) checkWebhook(ctx context.Context) error {
 }
 
 func (r *round) runCases(life, stop context.Context) error {
-	found, err := cases.Find(r.Paths, slices.Concat(r.notCases, r.Input.Files))
+	found, err := cases.Find(r.Paths, r.notCases)
 	if err != nil {
 		return err
 	}

@@ -54,6 +54,7 @@ func (r *run) describe(s *session.Session) {
 		Route:        string(s.Facts.Route),
 		Scope:        s.Desired.Scope.String(),
 		NeedsWebhook: s.Desired.NeedsWebhook(),
+		IsTest:       r.isDriven(),
 	})
 	if err != nil {
 		r.console.WarnOnce("whdev logs will not find this run: %v", err)

@@ -9,7 +9,6 @@ import (
 	"github.com/whdev/whdev/internal/registration/watchdog"
 	"github.com/whdev/whdev/internal/up/callpath"
 	"github.com/whdev/whdev/internal/up/session"
-	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
 // Driver makes the requests to a run's sandbox in place of a user, as "whdev test" does. Such a run prints
@@ -45,7 +44,6 @@ type Ready struct {
 	Discovery  *kube.Discovery
 	Calls      *callpath.Path
 	Watchdog   *watchdog.Watchdog
-	Input      *manifests.Input
 	// PauseWrites keeps the command from changing the sandbox until resume, unless --writes is given.
 	PauseWrites func() (resume func())
 	// Remarks are the findings on the input.
@@ -58,17 +56,15 @@ func (r *run) startDriver(s *session.Session) {
 	if !r.isDriven() {
 		return
 	}
-	input := r.input.Request.Input
 	r.env.Driver.Start(Ready{
 		RunID:       r.id,
 		Dir:         r.dir,
 		Sandbox:     r.sandbox,
 		Kubeconfig:  r.sandboxKubeconfig(),
 		Client:      s.Planner.Client,
-		Discovery:   s.Desired.Discovery.With(input.CRDs),
+		Discovery:   s.Desired.Discovery.With(r.input.Request.Input.CRDs),
 		Calls:       r.calls,
 		Watchdog:    r.watchdog,
-		Input:       input,
 		PauseWrites: r.launch.PauseWrites,
 		Remarks:     s.Remarks,
 	})

@@ -75,18 +75,19 @@ func TestReadRefuses(t *testing.T) {
 func TestFind(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for _, name := range strings.Fields(`a.yaml a.expected.yaml deep/b.json kustomization.yaml whdev.yaml notes.txt
-		gone.expected.yaml .hidden/c.yaml ../twins/a.yaml ../twins/a.yml ../empty/a.txt`) {
+		gone.expected.yaml .hidden/c.yaml input/d.yaml ../twins/a.yaml ../twins/a.yml ../empty/a.txt`) {
 		write(t, name, "")
 	}
 	for paths, want := range map[string]string{
 		".":                        "{[a.yaml deep/b.json] [gone.expected.yaml]}",
 		"a.expected.yaml ./a.yaml": "{[a.yaml] []}",
+		"input":                    "{[input/d.yaml] []}",
 		"gone.expected.yaml":       "no case beside it",
 		"a.yaml ../empty":          "there are no cases in",
 		"a.yaml typo":              "typo does not exist",
 		"../twins":                 "would share",
 	} {
-		found, err := Find(strings.Fields(paths), []string{"whdev.yaml"})
+		found, err := Find(strings.Fields(paths), []string{"whdev.yaml", "input", ".", ""})
 		if got := filepath.ToSlash(fmt.Sprint(found, err)); !strings.Contains(got, want) {
 			t.Errorf("%s: %s", paths, got)
 		}

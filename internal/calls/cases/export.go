@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
@@ -50,8 +51,7 @@ func documentsFor(call *records.Call) ([]jsondoc.Object, error) {
 	sent := manifestOf(r.Object.Raw, r.Namespace)
 	switch {
 	case r.Operation == admissionv1.Delete:
-		sent = nameOnly(existing)
-		annotate(sent, operationAnnotation, string(admissionv1.Delete))
+		sent = deletionOf(existing)
 	case r.Resource.Group == "" && r.Resource.Resource == "pods" && r.Kind.Kind != "Pod":
 		existing = standInPod(r)
 		sent = withIdentityOf(existing, sent)
@@ -71,7 +71,19 @@ func documentsFor(call *records.Call) ([]jsondoc.Object, error) {
 		return append(priorityClassFor(sent), sent), nil
 	}
 	annotate(existing, setupAnnotation, "true")
-	return append(priorityClassFor(existing), existing, sent), nil
+	documents := append(priorityClassFor(existing), existing)
+	if isHeldByFinalizers(r.OldObject.Raw) {
+		deletion := deletionOf(existing)
+		annotate(deletion, setupAnnotation, "true")
+		documents = append(documents, deletion)
+	}
+	return append(documents, sent), nil
+}
+
+func isHeldByFinalizers(object []byte) bool {
+	var head metav1.PartialObjectMetadata
+	_ = jsondoc.Decode(object, &head) // some requests have no old object
+	return head.DeletionTimestamp != nil && len(head.Finalizers) > 0
 }
 
 func conversionDocuments(request json.RawMessage, to string) (documents []jsondoc.Object, err error) {
@@ -115,8 +127,11 @@ func annotate(object jsondoc.Object, key, value string) {
 	annotations[key] = value
 }
 
-// nameOnly is a document that names an object, and says nothing else.
-func nameOnly(object jsondoc.Object) jsondoc.Object { return withIdentityOf(object, jsondoc.Object{}) }
+func deletionOf(object jsondoc.Object) jsondoc.Object {
+	deletion := withIdentityOf(object, nil)
+	annotate(deletion, operationAnnotation, string(admissionv1.Delete))
+	return deletion
+}
 
 func withIdentityOf(object, body jsondoc.Object) jsondoc.Object {
 	if body == nil {

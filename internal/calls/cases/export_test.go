@@ -33,6 +33,7 @@ func TestAnExportedCallReadsAsItsRequest(t *testing.T) {
 	}
 	const both = `"object":` + storedPod + `,"oldObject":` + storedPod
 	const options = `"object":{"command":["sh"]}`
+	terminating := strings.ReplaceAll(both, `"uid":"1"`, `"deletionTimestamp":"2030-01-01T00:00:00Z","finalizers":["a"]`)
 	classy := strings.Replace(storedPod, `"priority":0`, `"priority":7,"priorityClassName":"high"`, 1)
 	for want, call := range map[string]*records.Call{
 		"Pod dev/web-* by alice [a]":                    podCall("CREATE", "Pod", "", `"object":`+storedPod),
@@ -40,6 +41,7 @@ func TestAnExportedCallReadsAsItsRequest(t *testing.T) {
 		"setup Pod dev/web-x7k2p; delete Pod dev/web-x": podCall("DELETE", "Pod", "", `"oldObject":`+storedPod),
 		"setup Pod dev/web-x7k2p; Pod/status dev/web-x": podCall("UPDATE", "Pod", "status", both),
 		"setup Pod dev/web; Pod/exec dev/web by alice":  podCall("CONNECT", "PodExecOptions", "exec", options),
+		"setup Pod dev/web-x7k2p; setup delete Pod":     podCall("UPDATE", "Pod", "", terminating),
 		"setup A a as [v2]":                             conversion,
 	} {
 		text, err := Export(call)
@@ -57,11 +59,11 @@ func describe(steps []Step) string {
 	var all []string
 	for _, step := range steps {
 		text := step.String()
-		switch {
-		case step.Setup:
-			text = "setup " + text
-		case step.Delete:
+		if step.Delete {
 			text = "delete " + text
+		}
+		if step.Setup {
+			text = "setup " + text
 		}
 		if step.User != "" {
 			text += fmt.Sprint(" by ", step.User, " ", step.Groups)

@@ -31,8 +31,8 @@ type Found struct {
 	Orphans []string
 }
 
-// Find lists the cases at the paths, each once. In a directory it passes over kustomizations, and the
-// files and directories in others. It fails if a path has no case.
+// Find lists the cases at the paths, each once. In a directory it passes over kustomizations, and those of
+// the other files and directories that lie within it. It fails if a path has no case.
 func Find(paths, others []string) (Found, error) {
 	var found Found
 	caseOf := map[string]string{}
@@ -62,6 +62,11 @@ func absolute(path string) string {
 	return whole
 }
 
+func isAtOrBelow(path, parent string) bool {
+	relative, err := filepath.Rel(absolute(parent), absolute(path))
+	return err == nil && filepath.IsLocal(relative)
+}
+
 func findAt(path string, others []string) (Found, error) {
 	info, err := os.Stat(path)
 	switch {
@@ -85,8 +90,12 @@ func findAt(path string, others []string) (Found, error) {
 }
 
 func caseBeside(expected string) (file string, found bool) {
+	name, isExpected := strings.CutSuffix(expected, ExpectedSuffix)
+	if !isExpected {
+		return "", false
+	}
 	for _, extension := range []string{".yaml", ".yml", ".json"} {
-		file = strings.TrimSuffix(expected, ExpectedSuffix) + extension
+		file = name + extension
 		if _, err := os.Stat(file); err == nil {
 			return file, true
 		}
@@ -100,15 +109,13 @@ func findIn(dir string, others []string) (found Found, err error) {
 		return Found{}, fmt.Errorf("finding the cases: %w", err)
 	}
 	for _, file := range files {
-		isExpected := strings.HasSuffix(file, ExpectedSuffix)
-		isOther := func(other string) bool { return absolute(other) == absolute(file) }
-		if !isExpected && !manifests.IsKustomization(filepath.Base(file)) && !slices.ContainsFunc(others, isOther) {
+		_, hasCase := caseBeside(file)
+		isOthers := func(other string) bool { return isAtOrBelow(file, other) && !isAtOrBelow(dir, other) }
+		switch {
+		case slices.ContainsFunc(others, isOthers) || manifests.IsKustomization(filepath.Base(file)):
+		case !strings.HasSuffix(file, ExpectedSuffix):
 			found.Cases = append(found.Cases, file)
-		}
-		if !isExpected {
-			continue
-		}
-		if _, hasCase := caseBeside(file); !hasCase {
+		case !hasCase:
 			found.Orphans = append(found.Orphans, file)
 		}
 	}

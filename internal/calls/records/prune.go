@@ -14,6 +14,8 @@ const (
 	// Ended runs are removed, oldest first, past either of these.
 	maxRuns       = 50
 	maxTotalBytes = 1 << 30
+	// maxTestRuns are kept beside those.
+	maxTestRuns = 5
 	// keepEmptyRuns is how long a run without calls is kept. It does not count against the limits.
 	keepEmptyRuns = 24 * time.Hour
 )
@@ -23,10 +25,12 @@ type usage struct {
 	run       string
 	lastWrite time.Time
 	bytes     int64
+	isTest    bool
 }
 
 func usageOf(dir state.Dir, entry fs.DirEntry) usage {
-	u := usage{run: entry.Name()}
+	run, _ := readRun(dir, entry.Name())
+	u := usage{run: run.ID, isTest: run.IsTest}
 	if info, err := entry.Info(); err == nil {
 		u.lastWrite = info.ModTime()
 	}
@@ -51,11 +55,15 @@ func Prune(dir state.Dir, now time.Time) error {
 	}
 	slices.SortFunc(newestFirst, func(a, b usage) int { return b.lastWrite.Compare(a.lastWrite) })
 
-	var runs int
+	var runs, testRuns int
 	var totalBytes int64
 	for _, u := range newestFirst {
 		surplus := now.Sub(u.lastWrite) > keepEmptyRuns
-		if u.bytes > 0 {
+		switch {
+		case u.isTest:
+			testRuns++
+			surplus = testRuns > maxTestRuns
+		case u.bytes > 0:
 			runs++
 			totalBytes += u.bytes
 			surplus = runs > maxRuns || totalBytes > maxTotalBytes

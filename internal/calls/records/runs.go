@@ -29,6 +29,8 @@ type Run struct {
 	Context string `json:"context"`
 	Route   string `json:"route"`
 	Scope   string `json:"scope"`
+	// IsTest marks a run of "whdev test". Those are many, and must not take the place of the user's own.
+	IsTest bool `json:"test,omitempty"`
 	// Registered is nil in a record that does not say.
 	Registered *Registered `json:"registered,omitempty"`
 }
@@ -53,10 +55,7 @@ func Runs(dir state.Dir) ([]Run, error) {
 
 	var runs []Run
 	for _, entry := range entries {
-		var run Run
-		stored, err := os.ReadFile(filepath.Join(dir.Run(entry.Name()), runFile))
-		if err == nil && json.Unmarshal(stored, &run) == nil { // otherwise it never got as far as a call
-			run.ID = entry.Name()
+		if run, isDescribed := readRun(dir, entry.Name()); isDescribed {
 			runs = append(runs, run)
 		}
 	}
@@ -64,8 +63,25 @@ func Runs(dir state.Dir) ([]Run, error) {
 	return runs, nil
 }
 
+// readRun finds no description of a run that never got as far as a call.
+func readRun(dir state.Dir, id string) (run Run, isDescribed bool) {
+	stored, err := os.ReadFile(filepath.Join(dir.Run(id), runFile))
+	if err == nil {
+		err = json.Unmarshal(stored, &run)
+	}
+	run.ID = id
+	return run, err == nil
+}
+
+// testsLast keeps the order otherwise.
+func testsLast(runs []Run) []Run {
+	isTest := func(r Run) bool { return r.IsTest }
+	isOther := func(r Run) bool { return !r.IsTest }
+	return append(slices.DeleteFunc(slices.Clone(runs), isTest), slices.DeleteFunc(slices.Clone(runs), isOther)...)
+}
+
 // FindRun returns the run with that id. Without an id it returns the newest
-// that is alive or has calls, from the working directory if there is one.
+// that is alive or has calls, from the working directory if there is one, and a test only for want of another.
 func FindRun(dir state.Dir, id string) (Run, error) {
 	runs, err := Runs(dir)
 	if err != nil {
@@ -75,7 +91,7 @@ func FindRun(dir state.Dir, id string) (Run, error) {
 		return Run{}, fmt.Errorf("no run is recorded in %s; start one with whdev up", dir)
 	}
 	if id == "" {
-		run := defaultRun(dir, runs)
+		run := defaultRun(dir, testsLast(runs))
 		return run, checkVersion(run.Version)
 	}
 
@@ -128,7 +144,7 @@ func isProjectRoot(dir string) bool {
 // RunFromHere returns this project's live run with a local webhook, or else its newest, or else the zero Run.
 func RunFromHere(dir state.Dir) Run {
 	runs, _ := Runs(dir) // there is none among what cannot be listed
-	runs = slices.DeleteFunc(runs, func(r Run) bool { return r.To == "" || !r.IsFromHere() })
+	runs = slices.DeleteFunc(testsLast(runs), func(r Run) bool { return r.To == "" || !r.IsFromHere() })
 	if len(runs) == 0 {
 		return Run{}
 	}

@@ -80,6 +80,29 @@ func TestRunFromHereStaysInItsProject(t *testing.T) {
 	}
 }
 
+func TestTestsDoNotTakeThePlaceOfOtherRuns(t *testing.T) {
+	dir := state.Dir(t.TempDir())
+	here := t.TempDir()
+	t.Chdir(here)
+	chosen := func() string {
+		run, err := FindRun(dir, "")
+		must(t, err)
+		return run.ID + " " + RunFromHere(dir).ID
+	}
+	for i := range maxRuns + 1 {
+		save(t, dir, Run{ID: fmt.Sprint("test", i), Dir: here, To: ":1", IsTest: true, Started: hoursAgo(i)}, 1)
+	}
+	save(t, dir, Run{ID: "elsewhere", To: ":1", Started: hoursAgo(0)}, 1)
+	before := chosen()
+	save(t, dir, Run{ID: "own", Dir: here, To: ":1", Started: hoursAgo(100)}, 1)
+
+	must(t, Prune(dir, time.Now()))
+	left, err := Runs(dir)
+	if got := before + ", " + chosen(); got != "test0 test0, own own" || len(left) != maxTestRuns+2 {
+		t.Errorf("%s, of %d runs, %v", got, len(left), err)
+	}
+}
+
 func TestPrune(t *testing.T) {
 	dir := state.Dir(t.TempDir())
 	for i := range maxRuns + 1 {

@@ -56,8 +56,8 @@ func (p *Printer) Case(result cases.Result) {
 		p.diffCutAt(math.MaxInt, difference.Diff) // two lines may differ only at their ends
 	}
 	for _, call := range result.Calls {
-		p.underCall(bold, fmt.Sprintf("call %d, %s %s, to %s: %s",
-			call.ID, call.Operation, call.Object(), call.Hook.Name, call.Verdict))
+		p.underCall(bold, fmt.Sprintf("call %s/%d, %s %s, to %s: %s",
+			call.Run, call.ID, call.Operation, call.Object(), call.Hook.Name, call.Verdict))
 		for _, f := range call.Findings {
 			p.Finding(f, indent)
 		}

@@ -172,6 +172,7 @@ type Description struct {
 	Context, Route, Scope string
 	// NeedsWebhook says that calls go to the local webhook, so that a replay should too.
 	NeedsWebhook bool
+	IsTest       bool
 }
 
 // SaveRun writes the description by which other commands find the run.
@@ -184,6 +185,7 @@ func (p *Path) SaveRun(description Description) error {
 		Context: description.Context,
 		Route:   description.Route,
 		Scope:   description.Scope,
+		IsTest:  description.IsTest,
 
 		Registered: &records.Registered{Webhooks: p.Proxy.Hooks()},
 	}

@@ -14,7 +14,8 @@ import (
 )
 
 // byKubectl is the least that a job without "whdev test" does: it stores each object, and deletes it again.
-const byKubectl = `for file in cases/*.json; do
+const byKubectl = `export KUBECACHEDIR="$TMPDIR"
+for file in cases/*.json; do
   kubectl create -o yaml -f "$file" >result.yaml && kubectl delete --wait=false -f "$file" >/dev/null
 done`
 
@@ -36,7 +37,7 @@ func BenchmarkCases(b *testing.B) {
 			ours = append(ours, milliseconds(func() { u.Run(0, "test", "--to", u.FreePort()) }))
 			theirs = append(theirs, milliseconds(func() {
 				up := u.Up("--sandbox", "--ignore", "result.yaml", "--to", u.FreePort())
-				u.Shell("export KUBECONFIG=" + shellquote.Join(up.Ready.Kubeconfig) + " KUBECACHEDIR=$TMPDIR\n" + byKubectl)
+				u.Shell("export KUBECONFIG=" + shellquote.Join(up.Ready.Kubeconfig) + "\n" + byKubectl)
 				up.Stop()
 			}))
 		}

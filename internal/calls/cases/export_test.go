@@ -33,7 +33,8 @@ func TestAnExportedCallReadsAsItsRequest(t *testing.T) {
 	}
 	const both = `"object":` + storedPod + `,"oldObject":` + storedPod
 	const options = `"object":{"command":["sh"]}`
-	terminating := strings.ReplaceAll(both, `"uid":"1"`, `"deletionTimestamp":"2030-01-01T00:00:00Z","finalizers":["a"]`)
+	const held = `"deletionTimestamp":"2030-01-01T00:00:00Z","finalizers":["a"]`
+	terminating := strings.ReplaceAll(both, `"uid":"1"`, held)
 	classy := strings.Replace(storedPod, `"priority":0`, `"priority":7,"priorityClassName":"high"`, 1)
 	for want, call := range map[string]*records.Call{
 		"Pod dev/web-* by alice [a]":                    podCall("CREATE", "Pod", "", `"object":`+storedPod),

@@ -10,11 +10,10 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
-	kubejson "sigs.k8s.io/json"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
+	"github.com/whdev/whdev/internal/webhook/canonical"
 )
 
 // An answer is compared as one document, which has its effect and nothing of its form.
@@ -39,7 +38,7 @@ func newPair(installed, local analyze.Report, lag time.Duration) *pair {
 	if len(differences(nil, p.installed, p.local)) == 0 {
 		return p
 	}
-	p.sent = jsondoc.Object{objectKey: plain(jsondoc.Parse(installed.Review.Object))}
+	p.sent = jsondoc.Object{objectKey: canonical.Plain(jsondoc.Parse(installed.Review.Object))}
 	if p.objectsDiffer() {
 		p.installed[objectKey], p.local[objectKey] = normalized(p.installed[objectKey], p.local[objectKey])
 	}
@@ -59,9 +58,9 @@ func effectOf(report analyze.Report) jsondoc.Object {
 		effect[messageKey] = report.Message
 	case analyze.Patched:
 		effect[verdictKey] = string(analyze.Allowed)
-		effect[objectKey] = plain(jsondoc.Parse(report.Patched))
+		effect[objectKey] = canonical.Plain(jsondoc.Parse(report.Patched))
 	case analyze.Allowed:
-		effect[objectKey] = plain(jsondoc.Parse(report.Review.Object))
+		effect[objectKey] = canonical.Plain(jsondoc.Parse(report.Review.Object))
 	}
 	return effect
 }
@@ -81,42 +80,10 @@ func (p *pair) isSame() bool {
 	return !p.verdictsDiffer() && len(differences(nil, p.installed, p.local)) == 0
 }
 
-// plain removes, in place, what the API server does not keep of an object: its nulls, and empty
-// labels and annotations. It also removes managedFields, which the server writes anew.
-func plain(object jsondoc.Value) jsondoc.Value {
-	jsondoc.Walk(object, func(_ jsondoc.Path, value jsondoc.Value) bool {
-		if fields, isObject := value.(jsondoc.Object); isObject {
-			maps.DeleteFunc(fields, func(_ string, field jsondoc.Value) bool { return field == nil })
-		}
-		return true
-	})
-	for _, key := range []string{"labels", "annotations"} {
-		if len(jsondoc.Get[jsondoc.Object](object, "metadata", key)) == 0 {
-			jsondoc.Delete(object, "metadata", key)
-		}
-	}
-	return jsondoc.WithoutNoise(object)
-}
-
-// normalized writes two objects as the API server would, so that 1000m equals 1, and an empty
-// struct an absent one. It does so only for a built-in kind, and if no field is lost by it.
+// normalized is canonical.Both for whole objects.
 func normalized(a, b jsondoc.Value) (_, _ jsondoc.Value) {
-	typedA, fitsA := throughGoType(a)
-	typedB, fitsB := throughGoType(b)
-	if fitsA && fitsB {
-		return plain(typedA), plain(typedB)
-	}
-	return plain(a), plain(b)
-}
-
-func throughGoType(object jsondoc.Value) (_ jsondoc.Value, fits bool) {
-	kind := schema.FromAPIVersionAndKind(jsondoc.Get[string](object, "apiVersion"), jsondoc.Get[string](object, "kind"))
-	typed, err := scheme.Scheme.New(kind)
-	if err != nil {
-		return nil, false
-	}
-	unknownFields, err := kubejson.UnmarshalStrict(jsondoc.Encode(object), typed)
-	return jsondoc.Parse(jsondoc.Encode(typed)), err == nil && len(unknownFields) == 0
+	kind := schema.FromAPIVersionAndKind(jsondoc.Get[string](a, "apiVersion"), jsondoc.Get[string](a, "kind"))
+	return canonical.Both(kind, a, b)
 }
 
 // differences lists where two documents differ. Lists of two lengths, or in two orders, differ as a whole.

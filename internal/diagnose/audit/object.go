@@ -5,12 +5,11 @@ import (
 	"maps"
 	"reflect"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/diagnose/analyze"
+	"github.com/whdev/whdev/internal/webhook/canonical"
 )
 
 // object is one item of a list.
@@ -48,38 +47,9 @@ func asStored(item json.RawMessage, kind schema.GroupVersionKind) jsondoc.Fields
 }
 
 // changesObject reports whether an applied patch leaves an object that the API server could tell from the one before.
-// A webhook that encodes its Go struct again adds nulls and empty structs, and respells quantities.
 func changesObject(report analyze.Report) bool {
-	before := analyze.Touched(report.Review.Object, report.Patch)
-	after := analyze.Touched(report.Patched, report.Patch)
-	kind := schema.GroupVersionKind(report.Review.ObjectKind)
-	typedBefore, err := scheme.Scheme.New(kind)
-	if err != nil { // it is no built-in kind
-		return !reflect.DeepEqual(withoutEmptiness(before), withoutEmptiness(after))
-	}
-	typedAfter := typedBefore.DeepCopyObject()
-	if json.Unmarshal(before, typedBefore) != nil || json.Unmarshal(after, typedAfter) != nil {
-		return true
-	}
-	return !equality.Semantic.DeepEqual(typedBefore, typedAfter)
-}
-
-// withoutEmptiness parses a custom resource without its nulls, and without an empty status, labels or annotations.
-func withoutEmptiness(object []byte) jsondoc.Value {
-	doc := jsondoc.Parse(object)
-	jsondoc.Walk(doc, func(_ jsondoc.Path, value jsondoc.Value) bool {
-		maps.DeleteFunc(jsondoc.Get[jsondoc.Object](value), func(_ string, field jsondoc.Value) bool {
-			return field == nil
-		})
-		return true
-	})
-	if status, _ := jsondoc.Lookup(doc, "status"); jsondoc.IsZero(status) {
-		jsondoc.Delete(doc, "status")
-	}
-	for _, key := range []string{"labels", "annotations"} {
-		if len(jsondoc.Get[jsondoc.Object](doc, "metadata", key)) == 0 {
-			jsondoc.Delete(doc, "metadata", key)
-		}
-	}
-	return doc
+	before := jsondoc.Parse(analyze.Touched(report.Review.Object, report.Patch))
+	after := jsondoc.Parse(analyze.Touched(report.Patched, report.Patch))
+	before, after = canonical.Both(schema.GroupVersionKind(report.Review.ObjectKind), before, after)
+	return !reflect.DeepEqual(before, after)
 }

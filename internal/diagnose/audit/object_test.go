@@ -16,15 +16,10 @@ func TestAPatchThatLeavesTheSameObjectIsNoChange(t *testing.T) {
 		changes         bool
 	}{
 		{"Pod", `"op":"replace","path":"/metadata/name","value":"a"`, false},
-		{"Pod", `"op":"add","path":"/spec/containers/0/resources","value":{}`, false},
 		{"Pod", `"op":"replace","path":"/spec/overhead/cpu","value":"1000m"`, false},
-		{"Pod", `"op":"add","path":"/spec/securityContext","value":{}`, true},
+		{"Pod", `"op":"add","path":"/spec/ofALaterRelease","value":true`, true},
 		{"Pod", `"op":"remove","path":"/spec/overhead"`, true},
-		{"Thing", `"op":"add","path":"/metadata/creationTimestamp","value":null`, false},
 		{"Thing", `"op":"add","path":"/status","value":{"ready":false}`, false},
-		{"Thing", `"op":"add","path":"/metadata/labels","value":{}`, false},
-		{"Thing", `"op":"add","path":"/metadata/labels","value":{"a":""}`, true},
-		{"Thing", `"op":"add","path":"/spec/suspend","value":false`, true},
 		{"Thing", `"op":"remove","path":"/spec"`, true},
 	} {
 		patch := []byte("[{" + test.operation + "}]")

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -185,4 +186,26 @@ func TestAuditGivesUpOnAWebhookThatHangs(t *testing.T) {
 	_, summary := runAudit(u, 1, "-f", "hooks.yaml", "--to", to)
 	u.Contains(summary.Stopped, "5 calls in a row")
 	u.Contains(fmt.Sprint(summary.Groups), "slow-handler")
+}
+
+func TestAuditNamesTheObjectAfterWhichTheWebhookIsGone(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	for _, name := range []string{"harmless", "lethal", "unreached"} {
+		u.Must(u.Create(h.Pod(name, "")).Err)
+	}
+	var server *httptest.Server
+	server = httptest.NewUnstartedServer(h.Handler(func(e h.Exchange) {
+		if e.Name == "lethal" {
+			_ = server.Listener.Close() // Close does so again
+			panic(http.ErrAbortHandler)
+		}
+		e.Allow()
+	}))
+	server.StartTLS()
+	defer server.Close()
+
+	to := server.Listener.Addr().String()
+	_, summary := runAudit(u, 1, "--validate", "pods=/v", "--to", to, "--concurrency", "1")
+	u.Contains(summary.Stopped, "no longer listens", "last calls were for Pod "+u.Namespace+"/lethal;")
 }

@@ -3,12 +3,16 @@ package audit
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/calls/replay"
+	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/proxy"
 )
 
@@ -24,9 +28,10 @@ const (
 // sender makes calls concurrently, and blames no object for what another has done to the webhook.
 // A crash breaks off all the calls in progress, and their traces mix. So such a call is made again, alone.
 type sender struct {
-	player replay.Player
-	stop   context.CancelCauseFunc
-	traced atomic.Int64
+	player   replay.Player
+	stop     context.CancelCauseFunc
+	traced   atomic.Int64
+	suspects suspects
 
 	// alone is held for writing by a call that has the webhook to itself. It guards the other fields.
 	alone    sync.RWMutex
@@ -47,6 +52,11 @@ func (s *sender) send(ctx context.Context, request replay.Request, timeout time.
 		return first
 	}
 
+	object := jsondoc.FieldsOf(request.Body)["object"] // a conversion has none
+	hasReachedWebhook := !hasFailure(first, proxy.NotListening)
+	if object != nil && hasReachedWebhook {
+		defer s.suspects.add(webhook.HeadOf(object).String())()
+	}
 	s.alone.Lock()
 	defer s.alone.Unlock()
 	s.awaitWebhook(ctx)
@@ -102,7 +112,7 @@ func (s *sender) awaitWebhook(ctx context.Context) {
 	if s.player.Consult != nil {
 		advice = "-v shows its output"
 	}
-	s.stop(fmt.Errorf("the webhook no longer listens on %s; %s", s.player.Target.Address(), advice))
+	s.stop(fmt.Errorf("the webhook no longer listens on %s%s; %s", s.player.Target.Address(), &s.suspects, advice))
 }
 
 func (s *sender) compare(first, second *proxy.Exchange) {
@@ -134,4 +144,32 @@ func (s *sender) reportUnrepeated(t *tally) {
 	default:
 		t.note(calls + " got no answer beside others, and got one when sent again alone.")
 	}
+}
+
+// suspects are the objects whose calls broke off, and are waiting to be made again. It may be used concurrently.
+type suspects struct {
+	mu      sync.Mutex
+	objects []string
+}
+
+func (s *suspects) add(object string) (remove func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.objects = append(s.objects, object)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		at := slices.Index(s.objects, object)
+		s.objects = slices.Delete(s.objects, at, at+1)
+	}
+}
+
+// String follows "the webhook no longer listens".
+func (s *suspects) String() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.objects) == 0 {
+		return ""
+	}
+	return ", and its last calls were for " + strings.Join(slices.Sorted(slices.Values(s.objects)), ", ")
 }

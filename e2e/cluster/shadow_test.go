@@ -32,6 +32,7 @@ func serve(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	_ = json.NewDecoder(r.Body).Decode(&review)
+	println("chatter about", review.Request.Name)
 	response := map[string]any{"uid": review.Request.UID, "allowed": review.Request.DryRun}
 	value := "yes"
 	switch review.Request.Name {
@@ -89,7 +90,7 @@ func TestAShadowCatchesSeededBugs(t *testing.T) {
 	up.Await("call 4: no longer differs")
 	up.Stop()
 	u.Contains(up.Output(), "shadow: 4 calls: 1 the same, 3 different, 0 not compared; list them")
-	u.Lacks(up.Output(), "/alike")
+	u.Lacks(up.Output(), "/alike", "chatter")
 	u.Equal(u.Essence(h.Shop), before)
 
 	listed := u.Run(0, "logs", "--finding", "shadow-differs").Stdout

@@ -131,8 +131,8 @@ func (c *testCommand) readOptions(command []string) (*upFlags, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(options.Process.Command) > 0 && !options.output.verbose {
-		options.Process.Mute = []string{".*"}
+	if !options.output.verbose {
+		options.Process.MuteAll()
 	}
 	return options, nil
 }

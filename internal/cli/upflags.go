@@ -126,6 +126,9 @@ func readUpFlags(given *pflag.FlagSet, command []string) (*upFlags, error) {
 		o.Process = localwebhook.CommandFlags{}
 		o.Launch = launch.Flags{}
 	}
+	if o.printsOnlyDifferences() && len(o.Process.Mute) == 0 {
+		o.Process.MuteAll()
+	}
 	if err := o.Check(); err != nil {
 		return nil, usageError{err}
 	}
@@ -134,6 +137,12 @@ func readUpFlags(given *pflag.FlagSet, command []string) (*upFlags, error) {
 		return o, checkProjectKubeconfig(given, o.Cluster)
 	}
 	return o, nil
+}
+
+// printsOnlyDifferences is true of a shadow, whose command logs every copy and would bury the few that differ.
+func (o *upFlags) printsOnlyDifferences() bool {
+	onlyShadows := len(o.Registered.Shadow) > 0 && len(o.Registered.Intercept) == 0
+	return onlyShadows && !o.output.verbose && !o.output.isJSON()
 }
 
 // copyGiven sets those flags of to that the command line has set in from.

@@ -106,3 +106,18 @@ func TestAFlagWithoutItsValueIsNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestAShadowMutesItsCommandUnlessTheUserHasAskedForMore(t *testing.T) {
+	for commandLine, want := range map[string]string{
+		"--shadow a -- run":               "[.*]",
+		"--shadow a":                      "[]",
+		"--shadow a -v -- run":            "[]",
+		"--shadow a -o json -- run":       "[]",
+		"--shadow a --mute DEBUG -- run":  "[DEBUG]",
+		"--shadow a --intercept b -- run": "[]",
+	} {
+		if got := fmt.Sprint(readUpWith(t, "", commandLine).Process.Mute); got != want {
+			t.Errorf("%s: got %s, want %s", commandLine, got, want)
+		}
+	}
+}

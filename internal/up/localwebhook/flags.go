@@ -39,6 +39,13 @@ func (f CommandFlags) Check() error {
 	return nil
 }
 
+// MuteAll hides the output of the command, if there is one.
+func (f *CommandFlags) MuteAll() {
+	if len(f.Command) > 0 {
+		f.Mute = []string{".*"}
+	}
+}
+
 // muted is one expression for all of --mute, or nil.
 func (f CommandFlags) muted() (all *regexp.Regexp, err error) {
 	var groups []string

@@ -9,13 +9,13 @@ import (
 	h "github.com/whdev/whdev/e2e/harness"
 )
 
-// TestShadow measures a dry-run create through the API server, whose installed webhook answers in each case.
-func TestShadow(t *testing.T) {
+// BenchmarkShadow measures a dry-run create through the API server, whose installed webhook answers in each case.
+func BenchmarkShadow(b *testing.B) {
 	const (
 		requests = 300
 		pause    = 5 * time.Millisecond
 	)
-	u := h.NewUser(t)
+	u := h.NewUser(b)
 	u.InstallShop(u.InstallWebhook().ClientConfig("/shop"), u)
 	release := make(chan struct{})
 	defer close(release)

@@ -55,7 +55,7 @@ func (r *round) runScript(life, stop context.Context) (status int, err error) {
 
 func (r *round) execute(ctx context.Context) (status int, err error) {
 	shell := process.Shell(r.Script)
-	script := exec.Command(shell[0], shell[1:]...) //nolint:gosec,noctx // it is the user's own, and Stop ends it
+	script := exec.Command(shell[0], shell[1:]...) //nolint:noctx // Stop ends it, with its children
 	script.Stdout = r.streams.Out
 	script.Stderr = r.streams.Err
 	// With the second, an envtest suite takes this API server in place of starting one.

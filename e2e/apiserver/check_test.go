@@ -45,4 +45,13 @@ func TestALiveRunChecksEachNewSetOfFields(t *testing.T) {
 	u.Eventually("it is served", func() error { return u.Create(thingWith(group, "empty", `{a: one, b: ""}`)).Err })
 	u.Accepted(u.Create(thingWith(group, "full", "{a: one, b: two}")))
 	u.Contains(up.Finding(findings.ConversionLossy).Message, "loses spec.b")
+
+	// Its first call has nothing to lose either, so only the run's CRD can show the bug.
+	u.Write("first.json", u.Run(0, "show", "1", "--export", "fixture").Stdout)
+	u.Contains(u.Run(1, "check", "1").Stdout, "loses spec.b")
+	up.Stop()
+	elsewhere := u.Colleague()
+	elsewhere.Write("first.json", u.Read("first.json"))
+	said := elsewhere.Run(1, "check", "-f", "first.json", "--to", u.Webhook(h.Exchange.ConvertUnchanged)).Stderr
+	u.Contains(said, "does not pass without its CRD")
 }

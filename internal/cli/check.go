@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/calls/records"
@@ -15,6 +17,8 @@ import (
 	"github.com/whdev/whdev/internal/diagnose/check"
 	"github.com/whdev/whdev/internal/local/state"
 	"github.com/whdev/whdev/internal/ui/term"
+	"github.com/whdev/whdev/internal/webhook"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
 type checkCommand struct {
@@ -62,11 +66,17 @@ func (c *checkCommand) run(cmd *cobra.Command, args []string) error {
 	return c.print(c.output, func(p printer) error { return c.checkAll(cmd.Context(), p, player, items) })
 }
 
+// findCRD prefers the project's, which may be newer, to those that the source run had.
+func (c *checkCommand) findCRD() func(schema.GroupKind) *webhook.CRD {
+	recorded := replay.Project{Input: &manifests.Input{CRDs: c.source.CRDs(localRuns())}}
+	return func(kind schema.GroupKind) *webhook.CRD { return cmp.Or(c.project.CRD(kind), recorded.CRD(kind)) }
+}
+
 func (c *checkCommand) checkAll(ctx context.Context, p printer, player replay.Player, items []replay.Item) error {
 	start := time.Now()
 	line := &progressLine{app: c.app, isTerminal: term.IsTerminal(c.stderr)}
 	progress := func(done, total int, doing string) { line.show(done, total, "trying the call "+doing) }
-	checker := &check.Checker{Player: player, CRD: c.project.CRD, Progress: progress}
+	checker := &check.Checker{Player: player, CRD: c.findCRD(), Progress: progress}
 	found := 0
 	for _, item := range items {
 		if item.Redacted {
@@ -101,8 +111,12 @@ func (c *checkCommand) checkAll(ctx context.Context, p printer, player replay.Pl
 	}
 	took := words.Duration(time.Since(start))
 	c.say("%s in %s, which took %s.", words.Count(found, "failure"), words.Count(checker.Calls, "call"), took)
-	if found > 0 {
+	switch {
+	case found > 0:
 		return errFound
+	case checker.IsIncomplete:
+		return errors.New("a conversion does not pass without its CRD, since a field that the sample lacks " +
+			"could be lost unseen; name the CRD with --webhooks FILE")
 	}
 	return nil
 }

@@ -7,12 +7,18 @@ import (
 	"strings"
 	"time"
 
+	"go.uber.org/zap"
+
+	"github.com/whdev/whdev/internal/base/cleanup"
 	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/ui/term"
 	"github.com/whdev/whdev/internal/up/banner"
 	"github.com/whdev/whdev/internal/up/callpath"
 	"github.com/whdev/whdev/internal/up/session"
+	"github.com/whdev/whdev/internal/webhook"
 )
 
 // readyEvent is what scripts wait for with -o json.
@@ -67,6 +73,26 @@ func (r *run) describe(s *session.Session) {
 	}
 	for _, conversion := range s.Desired.Conversions {
 		r.console.Expect(conversion.CRD)
+	}
+	client, conversions := s.Planner.Client, s.Desired.Conversions
+	if len(conversions) > 0 {
+		r.atExit.Push(cleanup.Go(r.life, func(ctx context.Context) { r.recordCRDs(ctx, client, conversions) }))
+	}
+}
+
+// recordCRDs is for "whdev check", which says so if it lacks one.
+func (r *run) recordCRDs(ctx context.Context, client *kube.Client, conversions []registration.Conversion) {
+	var crds []webhook.CRD
+	for _, conversion := range conversions {
+		crd, err := registration.GetCRD(ctx, client, conversion.CRD)
+		if err != nil {
+			r.log.Info("the CRDs are not recorded", zap.Error(err))
+			return
+		}
+		crds = append(crds, *crd)
+	}
+	if err := (records.Run{ID: r.id}).SaveCRDs(r.dir, crds); err != nil {
+		r.log.Info("the CRDs are not recorded", zap.Error(err))
 	}
 }
 

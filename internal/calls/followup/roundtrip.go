@@ -92,23 +92,30 @@ func (c *Checker) roundTrip(ctx context.Context, ex *proxy.Exchange, report anal
 	return c.convertBack(ctx, withoutObjects(ex, report.Review), tripsOf(report, ofThisCall.claim))
 }
 
-// convertBack gives each trip its result. It prunes what was converted, as the API server does.
+// convertBack gives each trip its result. It prunes and defaults what was converted, as the API server does.
 func (c *Checker) convertBack(ctx context.Context, request replay.Request, trips []trip) *records.Update {
 	if len(trips) == 0 {
 		return nil
 	}
 	through := webhook.HeadOf(trips[0].converted).APIVersion
 	crd := c.installedCRD(ctx, request.Hook.Configuration)
-	schema := crdschema.Of(crd, through)
+	schemas := map[string]*crdschema.Schema{}
+	schemaOf := func(apiVersion string) *crdschema.Schema {
+		if schemas[apiVersion] == nil {
+			schemas[apiVersion] = crdschema.Of(crd, apiVersion)
+		}
+		return schemas[apiVersion]
+	}
 
 	var found []findings.Finding
 	for i, t := range trips {
-		_, back := c.convert(ctx, request, schema.Prune(t.converted), webhook.HeadOf(t.original).APIVersion)
+		own := webhook.HeadOf(t.original).APIVersion
+		_, back := c.convert(ctx, request, schemaOf(through).AsStored(t.converted), own)
 		if back.Verdict != analyze.Converted {
 			continue
 		}
 		trips[i].result = sound
-		losses := analyze.Losses(t.original, back.ConvertedObjects[0])
+		losses := analyze.Losses(t.original, schemaOf(own).AsStored(back.ConvertedObjects[0]))
 		if len(losses) == 0 {
 			continue
 		}

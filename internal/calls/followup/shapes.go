@@ -4,6 +4,7 @@ import (
 	"hash/fnv"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -23,7 +24,7 @@ const (
 // shape stands for a conversion's direction, and the set of fields that its object has.
 type shape uint64
 
-// shapeOf counts only fields with a value, since the loss of a zero does not show.
+// shapeOf tells a zero from a field's other values, since the loss of one may not show with the other.
 // How many items a list has does not count.
 func shapeOf(object jsondoc.Value, to string) shape {
 	fields := map[string]bool{}
@@ -31,9 +32,8 @@ func shapeOf(object jsondoc.Value, to string) shape {
 		switch value.(type) {
 		case jsondoc.Object, jsondoc.List:
 		default:
-			if !jsondoc.IsZero(value) {
-				fields[slices.DeleteFunc(slices.Clone(at), jsondoc.IsIndex).Pointer()] = true
-			}
+			pointer := slices.DeleteFunc(slices.Clone(at), jsondoc.IsIndex).Pointer()
+			fields[pointer+" "+strconv.FormatBool(jsondoc.IsZero(value))] = true
 		}
 		return !at.Under("metadata")
 	})

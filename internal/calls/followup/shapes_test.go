@@ -17,6 +17,7 @@ func TestWhichObjectsHaveOneShape(t *testing.T) {
 		{`{"l":[{"a":1}]}`, `{"l":[{"a":1},{"a":2}]}`, true},
 		{`{"l":[{"a":1}]}`, `{"l":[{"a":1},{"b":2}]}`, false},
 		{`{"spec":{"a":0}}`, `{"spec":{"a":1}}`, false},
+		{`{"spec":{"a":false}}`, `{"spec":{}}`, false},
 		{`{"a":{"b":1,"c":1}}`, `{"a":{"b":1},"c":1}`, false},
 	} {
 		isSame := shapeOf(jsondoc.Parse([]byte(test.a)), "v2") == shapeOf(jsondoc.Parse([]byte(test.b)), "v2")

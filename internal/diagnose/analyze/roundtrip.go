@@ -40,16 +40,26 @@ func Losses(original, returned json.RawMessage) (losses []Loss) {
 			losses = append(losses, Loss{Path: change.Path, IsChanged: !jsondoc.IsZero(change.Was)})
 		}
 	}
+	for _, change := range jsondoc.Changes(back, sent) {
+		if isMeaningfulZero(change.Is) && !jsondoc.IsZero(change.Was) && !meansTheSame(change.Is, change.Was) {
+			losses = append(losses, Loss{Path: change.Path, IsChanged: true})
+		}
+	}
 	return losses
 }
+
+// isMeaningfulZero is true of the values that may be left out, but not replaced. An empty text mostly means unset.
+func isMeaningfulZero(value jsondoc.Value) bool { return value == false || value == json.Number("0") }
 
 // meansTheSame knows how Go's types rewrite a value: 1000m as 1, 60s as 1m0s, and a time in UTC and whole seconds.
 func meansTheSame(sent, back jsondoc.Value) bool {
 	a := strings.Trim(string(jsondoc.Encode(sent)), `"`)
 	b := strings.Trim(string(jsondoc.Encode(back)), `"`)
 	parseTime := func(text string) (time.Time, error) { return time.Parse(time.RFC3339, text) }
-	return strings.EqualFold(a, b) ||
-		areEqualAs(a, b, resource.ParseQuantity, resource.Quantity.Equal) ||
+	// No quantity is written back with a point, and the version 1.10 is not 1.1.
+	mayBeQuantity := !strings.Contains(jsondoc.Get[string](back), ".")
+	return a == b ||
+		mayBeQuantity && areEqualAs(a, b, resource.ParseQuantity, resource.Quantity.Equal) ||
 		areEqualAs(a, b, time.ParseDuration, func(x, y time.Duration) bool { return x == y }) ||
 		areEqualAs(a, b, parseTime, func(x, y time.Time) bool { return x.Unix() == y.Unix() })
 }

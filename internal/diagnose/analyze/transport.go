@@ -155,7 +155,7 @@ func withTrace(ex *proxy.Exchange, f findings.Finding) findings.Finding {
 	case f.Fix == "" && ex.Hook.Tapped:
 		f.Fix = "read the pod's log, or run the call against local code with whdev replay"
 	case f.Fix == "":
-		f.Fix = "look for a stack trace in the webhook's output; with `whdev up -- COMMAND` whdev names the line"
+		f.Fix = "read the webhook's output; whdev names the line if it runs the command, and that prints a stack trace"
 	}
 	return f
 }

@@ -50,6 +50,8 @@ type Checker struct {
 	Calls int
 	// Remarks say which fields were added to the samples, and which could not be.
 	Remarks []string
+	// IsIncomplete says that a conversion had no CRD, so that a field which its sample lacks could be lost unseen.
+	IsIncomplete bool
 
 	failures []*failure
 	// baseline is the failure of the current item's own call, if it has one.

@@ -23,6 +23,7 @@ func (c *Checker) tryFilled(ctx context.Context, original variant) error {
 	goType := kube.GoType(head.GroupVersionKind())
 	switch {
 	case goType == nil && c.crdOf(original.object) == nil:
+		c.IsIncomplete = c.IsIncomplete || original.isConversion()
 		c.remark("%s: no field is added, since its schema is not known; name its CRD with --webhooks FILE", head.Kind)
 		return nil
 	case original.isConversion():

@@ -1,6 +1,8 @@
 package check
 
 import (
+	"bytes"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -9,7 +11,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/calls/replay"
+	"github.com/whdev/whdev/internal/diagnose/findings"
 	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/proxy"
 )
@@ -31,6 +35,7 @@ spec:
               colour: {type: string}
               timeout: {type: string}
               mode: {type: string, enum: [A, B, C]}
+              enabled: {type: boolean, default: true}
               file: {type: string}
               url: {type: string}
               ports: {type: array, items: {type: object, properties: {name: {type: string}, number: {type: integer}}}}
@@ -98,7 +103,7 @@ func TestFilledRoundTrips(t *testing.T) {
 		edit            func(spec jsondoc.Object) string
 		failure, remark string
 	}{
-		"sound": {func(jsondoc.Object) string { return "" }, "", "v2 through v1: tried with 12 fields added, which"},
+		"sound": {func(jsondoc.Object) string { return "" }, "", "v2 through v1: tried with 14 fields added, which"},
 		"two dropped": {func(spec jsondoc.Object) string {
 			delete(spec, "colour")
 			jsondoc.Delete(spec, "ports", "0", "number")
@@ -118,6 +123,30 @@ func TestFilledRoundTrips(t *testing.T) {
 			}
 			return ""
 		}, "changes spec.mode", "all"},
+		"only beside one of an enum": {func(spec jsondoc.Object) string {
+			if spec["mode"] == "B" {
+				delete(spec, "colour")
+			}
+			return ""
+		}, "loses spec.colour", "all"},
+		"one of an enum refused": {func(spec jsondoc.Object) string {
+			if spec["mode"] == "B" {
+				return "unknown mode"
+			}
+			return ""
+		}, "", "not checked:\nspec.mode=\"B\": the webhook refuses it: unknown mode"},
+		"omitempty under a default": {func(spec jsondoc.Object) string {
+			if spec["enabled"] == false {
+				delete(spec, "enabled")
+			}
+			return ""
+		}, "changes spec.enabled", "all"},
+		"only the first item": {func(spec jsondoc.Object) string {
+			if ports := jsondoc.Get[jsondoc.List](spec, "ports"); len(ports) > 1 {
+				spec["ports"] = ports[:1]
+			}
+			return ""
+		}, "loses spec.ports[1]", "all"},
 		"parsed": {func(spec jsondoc.Object) string {
 			if timeout, isSet := spec["timeout"].(string); isSet {
 				parsed, _ := time.ParseDuration(timeout)
@@ -136,6 +165,33 @@ func TestFilledRoundTrips(t *testing.T) {
 		failures, remarks := checked(t, converting("v2", test.edit), widgetCRD, convertWidget())
 		expectText(t, name, failures, test.failure)
 		expectText(t, name, remarks, test.remark)
+	}
+}
+
+func TestTheSamplesOwnEnumIsVaried(t *testing.T) {
+	item := convertWidget()
+	item.Request.Body = bytes.Replace(item.Request.Body, []byte(`"size":1`), []byte(`"mode":"A"`), 1)
+	alwaysA := func(spec jsondoc.Object) string {
+		spec["mode"] = "A"
+		return ""
+	}
+	failures, _ := checked(t, converting("v2", alwaysA), widgetCRD, item)
+	expectText(t, "always A", failures, "changes spec.mode")
+}
+
+func TestAnEnumThatIsTooLongIsNotCalledChecked(t *testing.T) {
+	crd := strings.Replace(widgetCRD, "[A, B, C]", "[A, B, C, D, E, F, G, H, I, J, K, L, M]", 1)
+	_, remarks := checked(t, converting("v2", func(jsondoc.Object) string { return "" }), crd, convertWidget())
+	expectText(t, "13 values", remarks, "not checked:\nthe values of each enum after the first 12")
+}
+
+func TestAServerErrorIsNoRefusal(t *testing.T) {
+	found := []findings.Finding{findings.New(findings.Error, findings.HTTPErrorNotReview, "no review")}
+	for status, isFault := range map[int]bool{http.StatusBadRequest: false, http.StatusInternalServerError: true} {
+		call := &records.Call{Summary: records.Summary{Status: status, Findings: found}}
+		if got := conversionRefusal(variant{}, call).fault != nil; got != isFault {
+			t.Errorf("%d: got %v", status, got)
+		}
 	}
 }
 
@@ -196,7 +252,7 @@ func TestFilledAdmission(t *testing.T) {
 		},
 		"has older types": {
 			createWidget,
-			keeping(func(key string) bool { return strings.Contains("size timeout mode file url ports", key) }),
+			keeping(func(key string) bool { return strings.Contains("size timeout mode enabled file url ports", key) }),
 			"the patch drops spec.colour (", "all",
 		},
 	} {

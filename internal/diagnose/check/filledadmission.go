@@ -39,7 +39,7 @@ func (c *Checker) fillAdmission(ctx context.Context, original variant, goType re
 	f := &filledCalls{Checker: c, sample: original.named("with every field filled"), subject: subject}
 	f.search = &search{sample: original.object, props: &props, validator: validator, try: f.try}
 	// The forms of a built-in kind's strings are known, or do not matter.
-	f.search.doubts = func() bool { return validator != nil && f.search.coverage.hasRefusals() }
+	f.search.doubts = func() bool { return validator != nil && f.search.coverage.hasNewRefusals() }
 	if err := c.runSearch(ctx, f.search, subject); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"path"
 	"slices"
 	"strings"
@@ -57,8 +58,9 @@ func (c *Checker) fillRoundTrip(ctx context.Context, sample variant, through str
 
 	f := &filledTrips{Checker: c, sample: sample.named("with every field filled").towards(through), through: through}
 	f.search = &search{sample: sample.object, props: schema.Props, validator: schema, try: f.try, doubts: f.doubts}
+	f.search.round.SecondItems = true
 	err := c.runSearch(ctx, f.search, subject)
-	c.filled[head.APIVersion+subject] = f.search.coverage.blocked == "" && !f.search.coverage.hasRefusals()
+	c.filled[head.APIVersion+subject] = f.search.coverage.blocked == "" && len(f.search.coverage.refused()) == 0
 	if err != nil {
 		return err
 	}
@@ -73,19 +75,19 @@ type filledTrips struct {
 	search  *search
 
 	losses []filledLoss
-	// survivors are the guessed strings that have come back.
+	// survivors says of each guessed string that was sent whether it has come back from every trial of its round.
 	survivors map[guess]bool
 }
 
 type guess struct {
 	pointer string
-	style   int
+	round   fill.Round
 }
 
 // filledLoss is a loss, with the trial that showed it first.
 type filledLoss struct {
 	analyze.Loss
-	style  int
+	round  fill.Round
 	plan   *fill.Plan
 	object json.RawMessage
 }
@@ -100,37 +102,42 @@ func (f *filledTrips) try(ctx context.Context, object json.RawMessage) (*refusal
 		return conversionRefusal(v, result.call), nil
 	}
 
-	style := f.search.round % fill.Styles
+	round := f.search.round
 	for _, loss := range result.losses {
-		isSame := func(other filledLoss) bool { return slices.Equal(other.Path, loss.Path) }
-		if !slices.ContainsFunc(f.losses, isSame) {
-			f.losses = append(f.losses, filledLoss{Loss: loss, style: style, plan: f.search.plan, object: object})
+		isKnown := func(other filledLoss) bool {
+			isSameChoice := other.round.Choice == round.Choice
+			return slices.Equal(other.Path, loss.Path) && (isSameChoice || !f.survivesInOtherStyle(other))
+		}
+		if !slices.ContainsFunc(f.losses, isKnown) {
+			f.losses = append(f.losses, filledLoss{Loss: loss, round: round, plan: f.search.plan, object: object})
 		}
 	}
-	f.noteSurvivors(jsondoc.Parse(object), result.losses, style)
+	f.noteSurvivors(jsondoc.Parse(object), result.losses)
 	return nil, nil
 }
 
-func (f *filledTrips) noteSurvivors(sent jsondoc.Value, losses []analyze.Loss, style int) {
+func (f *filledTrips) noteSurvivors(sent jsondoc.Value, losses []analyze.Loss) {
 	if f.survivors == nil {
 		f.survivors = map[guess]bool{}
 	}
 	for _, guessed := range f.search.plan.Guessed {
 		_, wasSent := jsondoc.Lookup(sent, guessed...)
 		isLost := slices.ContainsFunc(losses, func(loss analyze.Loss) bool { return guessed.Under(loss.Path...) })
-		if wasSent && !isLost {
-			f.survivors[guess{pointer: guessed.Pointer(), style: style}] = true
+		key := guess{pointer: guessed.Pointer(), round: f.search.round}
+		if _, isKnown := f.survivors[key]; wasSent && (isLost || !isKnown) {
+			f.survivors[key] = !isLost
 		}
 	}
 }
 
 // conversionRefusal counts an error that the webhook words itself as its right, and a crash as a fault.
+// Many servers turn a crash into a status of 500.
 func conversionRefusal(v variant, call *records.Call) *refusal {
 	_, hasTrace := analyze.ParseTrace(call.Output)
 	why := &refusal{reason: "the webhook refuses it: " + cmp.Or(call.Message, call.Body)}
 	for _, f := range call.Findings {
 		isOwnWords := f.Code == findings.ConversionFailsOnOneObject || f.Code == findings.HTTPErrorNotReview
-		isFault := hasTrace || !isOwnWords
+		isFault := hasTrace || !isOwnWords || call.Status >= http.StatusInternalServerError
 		if f.Severity == findings.Error && isFault {
 			why.reason = reasonIsFailure
 			why.fault = &failure{variant: v, trial: trial{feedBack: true}, hook: call.Hook, code: f.Code, call: call}
@@ -141,23 +148,31 @@ func conversionRefusal(v variant, call *records.Call) *refusal {
 }
 
 func (f *filledTrips) doubts() bool {
-	return f.search.coverage.hasRefusals() || f.search.coverage.blocked != "" || len(f.newLosses()) > 0
+	isOfThisChoice := func(loss filledLoss) bool { return loss.round.Choice == f.search.round.Choice }
+	covered := &f.search.coverage
+	return covered.hasNewRefusals() || covered.blocked != "" || slices.ContainsFunc(f.newLosses(), isOfThisChoice)
 }
 
 // newLosses leaves out what is reported already, and a guessed string that came back in another style:
-// the first was then no value that the field is meant for.
+// the first was then no value that the field is meant for. A field of several items counts once.
 func (f *filledTrips) newLosses() []filledLoss {
+	seen := map[string]bool{}
 	return slices.DeleteFunc(slices.Clone(f.losses), func(loss filledLoss) bool {
 		key := lossKeys(loss.object, f.through, []analyze.Loss{loss.Loss})[0]
-		return f.isReported(key) || f.survivesInOtherStyle(loss)
+		if seen[key] || f.isReported(key) || f.survivesInOtherStyle(loss) {
+			return true
+		}
+		seen[key] = true
+		return false
 	})
 }
 
 func (f *filledTrips) survivesInOtherStyle(loss filledLoss) bool {
 	pointer := loss.Path.Pointer()
-	for survivor := range f.survivors {
+	for survivor, hasSurvived := range f.survivors {
 		isWithin := survivor.pointer == pointer || strings.HasPrefix(survivor.pointer, pointer+"/")
-		if isWithin && survivor.style != loss.style {
+		isOnlyRestyled := survivor.round.Choice == loss.round.Choice && survivor.round.Style != loss.round.Style
+		if hasSurvived && isWithin && isOnlyRestyled {
 			return true
 		}
 	}

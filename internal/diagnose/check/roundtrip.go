@@ -21,7 +21,7 @@ type trip struct {
 
 func (t trip) hasFailed() bool { return t.call.Verdict != analyze.Converted }
 
-// thereAndBack prunes each answer, as the API server does.
+// thereAndBack prunes each answer and gives it its defaults, as the API server does.
 func (c *Checker) thereAndBack(ctx context.Context, v variant, through string) (trip, error) {
 	first, there, err := c.convert(ctx, v, through)
 	if err != nil || there == nil {
@@ -41,7 +41,7 @@ func (c *Checker) convert(ctx context.Context, v variant, to string) (*records.C
 		return call, nil, err
 	}
 	converted := report.ConvertedObjects[0]
-	return call, c.schemaOf(converted).Prune(converted), nil
+	return call, c.schemaOf(converted).AsStored(converted), nil
 }
 
 // roundTrips takes the object to each other version and back.

@@ -19,8 +19,8 @@ const (
 	// hangs the webhook counts as costlyTrial.
 	maxTrials   = 2000
 	costlyTrial = 150
-	// maxRounds bounds the rounds for a schema with a long enum.
-	maxRounds = 12
+	// maxChoices bounds the rounds for a schema with a long enum.
+	maxChoices = 12
 )
 
 // refusal is why an object got no further.
@@ -39,11 +39,11 @@ type search struct {
 	validator *crdschema.Schema
 	// try sends a valid object, and returns nil if the webhook takes it.
 	try func(ctx context.Context, object json.RawMessage) (*refusal, error)
-	// doubts reports whether another style of guessed strings could clear something up.
+	// doubts reports whether another style of guessed strings could clear up something about the round's choice.
 	doubts func() bool
 
 	// These are the current round's. Taken are indexes of its fields.
-	round int
+	round fill.Round
 	plan  *fill.Plan
 	taken []int
 
@@ -56,14 +56,27 @@ type search struct {
 
 func (s *search) run(ctx context.Context) error {
 	s.ownErrors = s.validator.Validate(ctx, s.sample)
-	for s.round = 0; s.round < maxRounds && s.trials < maxTrials; s.round++ {
+	s.coverage.choices = 1
+	for choice := 0; choice < min(s.coverage.choices, maxChoices) && s.trials < maxTrials; choice++ {
+		s.round.Choice = choice
+		if err := s.runChoice(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runChoice changes nothing but the guessed strings between its rounds, so that only they can explain a difference.
+func (s *search) runChoice(ctx context.Context) error {
+	s.coverage.choicesTried++
+	for style := 0; style < fill.Styles && s.trials < maxTrials; style++ {
+		s.round.Style = style
 		s.plan = fill.New(s.sample, s.props, s.round)
 		s.coverage.expect(s.plan)
 		if err := s.runRound(ctx); err != nil {
 			return err
 		}
-		mayGuessBetter := s.round+1 < fill.Styles && s.doubts()
-		if s.round+1 >= s.plan.Rounds && !mayGuessBetter {
+		if !s.doubts() {
 			break
 		}
 	}
@@ -160,7 +173,7 @@ func (s *search) withoutOrphans(group []int, waits map[int]bool) (kept []int) {
 func (s *search) blame(group []int, why *refusal) {
 	path := s.plan.Fields[group[0]].Path
 	if len(group) == 1 {
-		s.coverage.refuse(path, why.reason)
+		s.coverage.refuse(s.plan.Fields[group[0]], why.reason)
 	}
 	if why.fault == nil {
 		return

@@ -1,4 +1,4 @@
-// Package crdschema prunes and validates custom resources with the API server's own code.
+// Package crdschema prunes, defaults and validates custom resources with the API server's own code.
 package crdschema
 
 import (
@@ -12,6 +12,7 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/cel"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/defaulting"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/listtype"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/pruning"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/validation"
@@ -67,6 +68,16 @@ func (s *Schema) Prune(object json.RawMessage) json.RawMessage {
 	}
 	doc := jsondoc.Parse(object)
 	pruning.Prune(doc, s.structural, true)
+	return jsondoc.Encode(doc)
+}
+
+// AsStored is Prune, and then gives each absent field its default.
+func (s *Schema) AsStored(object json.RawMessage) json.RawMessage {
+	if s == nil {
+		return object
+	}
+	doc := jsondoc.Parse(s.Prune(object))
+	defaulting.Default(doc, s.structural)
 	return jsondoc.Encode(doc)
 }
 

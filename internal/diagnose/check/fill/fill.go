@@ -9,9 +9,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"maps"
-	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/utils/ptr"
@@ -38,27 +38,39 @@ type Field struct {
 	Path jsondoc.Path
 	// Parent is the index of the field that must be added before this one, or -1.
 	Parent int
+	// Choice names the values that it has of those which the schema lists, as in spec.mode="B". It may be empty.
+	Choice string
 	// value has only what it must have. The rest are further fields.
 	value json.RawMessage
+}
+
+// Round says which of the many ways to fill an object is meant.
+type Round struct {
+	// Choice picks among the values of each enum and boolean, and the branches of each oneOf. It is below Plan.Choices.
+	Choice int
+	// Style is the form of the guessed strings. It is below Styles.
+	Style int
+	// SecondItems gives each list of one object another, since a conversion may keep only the first.
+	SecondItems bool
 }
 
 // Plan is one round's way to fill an object.
 type Plan struct {
 	// Fields come after their parents.
 	Fields []Field
-	// Guessed are the strings of whose form the schema says nothing. Each of Styles rounds tries another.
+	// Guessed are the strings of whose form the schema says nothing.
 	Guessed []jsondoc.Path
 	// Unfilled are the fields for which no value was found.
 	Unfilled []jsondoc.Path
-	// Rounds is how many it takes to try each choice that the schema has.
-	Rounds int
+	// Choices is how many it takes to try each value and branch that the schema has.
+	Choices int
 
 	base json.RawMessage
 }
 
-// New plans a round, counted from 0. The sample's own values stay, unless they are zero.
-func New(sample json.RawMessage, schema *Schema, round int) *Plan {
-	f := &filler{Plan: Plan{Rounds: 1}, round: round}
+// New plans a round. The sample's own values stay, unless they are zero, or the schema lists the others.
+func New(sample json.RawMessage, schema *Schema, round Round) *Plan {
+	f := &filler{Plan: Plan{Choices: 1}, round: round}
 	base := jsondoc.Parse(sample)
 	root := *schema
 	if _, hasMetadata := jsondoc.Lookup(base, "metadata"); hasMetadata { // the options of an exec have none
@@ -74,11 +86,20 @@ func (p *Plan) With(indexes []int) json.RawMessage {
 	object := jsondoc.Parse(p.base)
 	for _, index := range p.WithParents(indexes) {
 		field := p.Fields[index]
-		if parent := jsondoc.Get[jsondoc.Object](object, field.Path.Parent()...); parent != nil {
-			parent[field.Path.Last()] = jsondoc.Parse(field.value)
-		}
+		put(object, field.Path, jsondoc.Parse(field.value))
 	}
 	return jsondoc.Encode(object)
+}
+
+// put sets a key of an object, or adds an item to a list.
+func put(doc jsondoc.Value, path jsondoc.Path, value jsondoc.Value) {
+	parent, _ := jsondoc.Lookup(doc, path.Parent()...)
+	switch typed := parent.(type) {
+	case jsondoc.Object:
+		typed[path.Last()] = value
+	case jsondoc.List:
+		put(doc, path.Parent(), append(typed, value))
+	}
 }
 
 // WithParents adds the parents' indexes, and sorts them all.
@@ -108,7 +129,9 @@ func withMetadata(properties map[string]Schema) map[string]Schema {
 
 type filler struct {
 	Plan
-	round int
+	round Round
+	// chosen are the listed values so far, as Field.Choice has them.
+	chosen []string
 	// serial makes values differ, so that two fields that are mixed up show.
 	serial int
 }
@@ -126,8 +149,8 @@ func (p place) at(step string, schema *Schema) place {
 
 // choose returns this round's of n choices.
 func (f *filler) choose(n int) int {
-	f.Rounds = max(f.Rounds, n)
-	return f.round % n
+	f.Choices = max(f.Choices, n)
+	return f.round.Choice % n
 }
 
 // descend plans the fields that a value lacks. It gives the value itself what the API server would.
@@ -138,6 +161,7 @@ func (f *filler) descend(at place, value jsondoc.Value) {
 	case jsondoc.List:
 		if len(typed) > 0 && at.schema.Items != nil && at.schema.Items.Schema != nil {
 			f.descend(at.at("0", at.schema.Items.Schema), typed[0])
+			f.addSecondItem(at, typed)
 		}
 	}
 }
@@ -145,7 +169,7 @@ func (f *filler) descend(at place, value jsondoc.Value) {
 func (f *filler) descendObject(at place, object jsondoc.Object) {
 	schema, excluded := f.resolve(at.schema)
 	// The first round keeps the branch that the sample has. What does not fit beside it is refused, and waits.
-	if f.round > 0 && len(excluded) > 0 {
+	if f.round.Choice > 0 && len(excluded) > 0 {
 		for _, key := range excluded {
 			delete(object, key)
 		}
@@ -162,7 +186,11 @@ func (f *filler) descendObject(at place, object jsondoc.Object) {
 			continue
 		}
 		_, isObject := object[key].(jsondoc.Object)
+		isSamplesOwn := at.parent < 0
+		hasOtherValues := len(valuesOf(&property)) > 1 && key != "apiVersion"
 		switch {
+		case isSamplesOwn && hasOtherValues && object[key] != nil:
+			f.add(at.at(key, &property))
 		case isObject || !jsondoc.IsZero(object[key]):
 			f.descend(at.at(key, &property), object[key])
 		case !slices.Contains(excluded, key):
@@ -205,13 +233,14 @@ func (f *filler) addOverDefault(at place, value jsondoc.Value) {
 
 // add plans one field, and those within it.
 func (f *filler) add(at place) {
+	before := len(f.chosen)
 	value, ok := f.least(at)
 	if !ok || len(f.Fields) >= maxFields {
 		f.Unfilled = append(f.Unfilled, at.path)
 		return
 	}
 	index := len(f.Fields)
-	f.Fields = append(f.Fields, Field{Path: at.path, Parent: at.parent})
+	f.Fields = append(f.Fields, Field{Path: at.path, Parent: at.parent, Choice: strings.Join(f.chosen[before:], " with ")})
 	at.parent = index
 	f.descend(at, value)
 	f.Fields[index].value = jsondoc.Encode(value)
@@ -223,8 +252,8 @@ func (f *filler) least(at place) (_ jsondoc.Value, ok bool) {
 	schema := at.schema
 	isUntypedObject := schema.Type == "" && schema.XPreserveUnknownFields != nil && !schema.XIntOrString
 	switch {
-	case len(schema.Enum) > 0:
-		return f.enumValue(schema), true
+	case len(valuesOf(schema)) > 0:
+		return f.listedValue(at), true
 	case schema.Type == "object" || isUntypedObject:
 		object := jsondoc.Object{}
 		return object, f.addRequired(at, object)
@@ -276,43 +305,4 @@ func requiredIn(schema *Schema) []string {
 		}
 	}
 	return keys
-}
-
-// list has two plain values where it may, since a conversion may keep only the first.
-func (f *filler) list(at place) (_ jsondoc.Value, ok bool) {
-	schema := at.schema
-	if schema.Items == nil || schema.Items.Schema == nil {
-		return nil, false
-	}
-	item := *schema.Items.Schema
-	item.Required = slices.Concat(item.Required, schema.XListMapKeys)
-	fewest := max(ptr.Deref(schema.MinItems, 1), 1)
-	wanted := fewest
-	if item.Type == "string" || item.Type == "integer" {
-		wanted = max(fewest, 2)
-	}
-	wanted = min(wanted, ptr.Deref(schema.MaxItems, maxItems), maxItems)
-
-	list := jsondoc.List{}
-	for int64(len(list)) < wanted {
-		value, ok := f.least(at.at(strconv.Itoa(len(list)), rotated(item, len(list))))
-		if !ok {
-			return nil, false
-		}
-		isRepeat := slices.ContainsFunc(list, func(other jsondoc.Value) bool { return reflect.DeepEqual(other, value) })
-		if isRepeat && int64(len(list)) >= fewest {
-			break
-		}
-		list = append(list, value)
-	}
-	return list, true
-}
-
-// rotated has an enum start at another value for each item of a list.
-func rotated(item Schema, by int) *Schema {
-	if len(item.Enum) > 0 {
-		by %= len(item.Enum)
-		item.Enum = slices.Concat(item.Enum[by:], item.Enum[:by])
-	}
-	return &item
 }

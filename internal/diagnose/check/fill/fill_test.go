@@ -37,7 +37,7 @@ func TestEachValueIsOneThatTheAPIServerTakesAndKeeps(t *testing.T) {
 	const two = "properties: {a: {type: string}, b: {type: integer}}"
 	// Each schema comes with what its rounds must have between them.
 	fields := map[string]string{
-		`{type: boolean}`: "true",
+		`{type: boolean}`: "true false",
 		`{type: string, enum: ["", A, B], default: A}`:                                          `"A" "B"`,
 		`{type: string, pattern: '^v\d+\.\d+(-[a-f]{2,4})?$'}`:                                  `"v`,
 		`{type: string, pattern: '^(ab|c)+$', minLength: 9}`:                                    "",
@@ -62,6 +62,7 @@ func TestEachValueIsOneThatTheAPIServerTakesAndKeeps(t *testing.T) {
 			`x-kubernetes-preserve-unknown-fields: true}`: `"kind"`,
 		`{type: array, minItems: 3, x-kubernetes-list-type: set, ` +
 			`items: {type: string, enum: [A, B, C]}}`: `"A" "B" "C"`,
+		`{type: array, items: {type: object, ` + two + `}}`: "},{",
 		`{type: array, maxItems: 1, items: {type: string}}`: "",
 		`{type: array, minItems: 2, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [a], ` +
 			`items: {type: object, ` + two + `}}`: `"b"`,
@@ -77,8 +78,8 @@ func TestEachValueIsOneThatTheAPIServerTakesAndKeeps(t *testing.T) {
 	for field, wanted := range fields {
 		schema := schemaWith(t, field)
 		var all string
-		for round := range max(New([]byte(sample), schema.Props, 0).Rounds, Styles) {
-			object := whole(New([]byte(sample), schema.Props, round))
+		for round := range max(New([]byte(sample), schema.Props, Round{}).Choices, Styles) {
+			object := whole(New([]byte(sample), schema.Props, Round{Choice: round, Style: round % Styles, SecondItems: true}))
 			value, _ := jsondoc.Lookup(jsondoc.Parse(object), "f")
 			all += string(jsondoc.Encode(value))
 			isKept := string(schema.Prune(object)) == string(object)
@@ -97,7 +98,7 @@ func TestEachValueIsOneThatTheAPIServerTakesAndKeeps(t *testing.T) {
 
 func TestTheSamplesValuesStay(t *testing.T) {
 	schema := schemaWith(t, `{type: object, properties: {own: {type: string}, zero: {type: integer}}}`)
-	object := jsondoc.Parse(whole(New([]byte(`{"f":{"own":"mine","zero":0}}`), schema.Props, 0)))
+	object := jsondoc.Parse(whole(New([]byte(`{"f":{"own":"mine","zero":0}}`), schema.Props, Round{})))
 	zero, _ := jsondoc.Lookup(object, "f", "zero")
 	if jsondoc.Get[string](object, "f", "own") != "mine" || jsondoc.IsZero(zero) {
 		t.Errorf("got %v", object)
@@ -109,7 +110,7 @@ func TestAFieldWithoutAValueIsNamed(t *testing.T) {
 		`{type: string, pattern: '^abc$', maxLength: 2}`,
 		`{type: integer, minimum: 2, maximum: 1}`,
 	} {
-		unfilled := New([]byte(sample), schemaWith(t, field).Props, 0).Unfilled
+		unfilled := New([]byte(sample), schemaWith(t, field).Props, Round{}).Unfilled
 		if len(unfilled) != 1 || !slices.Equal(unfilled[0], jsondoc.Path{"f"}) {
 			t.Errorf("%s: got %v", field, unfilled)
 		}

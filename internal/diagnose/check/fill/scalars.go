@@ -29,19 +29,36 @@ func (f *filler) next() int {
 	return 2 + f.serial%distinctValues
 }
 
-// enumValue starts with the values that a drop would show in: neither zero nor the default.
-func (f *filler) enumValue(schema *Schema) jsondoc.Value {
-	var telling, others []jsondoc.Value
+// valuesOf has all the values of an enum or a boolean, as JSON.
+func valuesOf(schema *Schema) (values []string) {
 	for _, choice := range schema.Enum {
-		value := jsondoc.Parse(choice.Raw)
-		isDefault := schema.Default != nil && string(schema.Default.Raw) == string(choice.Raw)
-		if isDefault || jsondoc.IsZero(value) {
-			others = append(others, value)
-		} else {
+		values = append(values, string(choice.Raw))
+	}
+	if values == nil && schema.Type == "boolean" {
+		return []string{"true", "false"}
+	}
+	return values
+}
+
+// listedValue starts with the values that a drop would show in: neither zero nor the default.
+func (f *filler) listedValue(at place) jsondoc.Value {
+	var telling, zeros, defaults []string
+	for _, value := range valuesOf(at.schema) {
+		switch {
+		case at.schema.Default != nil && string(at.schema.Default.Raw) == value:
+			defaults = append(defaults, value)
+		case jsondoc.IsZero(jsondoc.Parse([]byte(value))):
+			zeros = append(zeros, value)
+		default:
 			telling = append(telling, value)
 		}
 	}
-	return slices.Concat(telling, others)[f.choose(len(schema.Enum))]
+	all := slices.Concat(telling, zeros, defaults)
+	value := all[f.choose(len(all))]
+	if len(all) > 1 {
+		f.chosen = append(f.chosen, at.path.String()+"="+value)
+	}
+	return jsondoc.Parse([]byte(value))
 }
 
 func (f *filler) scalar(at place) (_ jsondoc.Value, ok bool) {
@@ -51,8 +68,6 @@ func (f *filler) scalar(at place) (_ jsondoc.Value, ok bool) {
 		kind = []string{"integer", "string"}[f.choose(2)]
 	}
 	switch kind {
-	case "boolean":
-		return true, true
 	case "integer", "number":
 		return f.number(schema, kind == "integer")
 	case "string":
@@ -130,7 +145,7 @@ func (f *filler) guesses(at place, n, shortest, longest int) []string {
 	f.Guessed = append(f.Guessed, at.path)
 	const smallest = 5 // which fits even a day of the week
 	word := fmt.Sprintf("filled%d", f.serial)
-	styled := [Styles]string{word, strconv.Itoa(1 + n%smallest), fmt.Sprintf("%ds", n)}[f.round%Styles]
+	styled := [Styles]string{word, strconv.Itoa(1 + n%smallest), fmt.Sprintf("%ds", n)}[f.round.Style]
 	padded := strings.Repeat("x", max(shortest-len(word), 0)) + word
 	return []string{styled, padded[max(len(padded)-longest, 0):]}
 }

@@ -209,3 +209,38 @@ func TestAuditNamesTheObjectAfterWhichTheWebhookIsGone(t *testing.T) {
 	_, summary := runAudit(u, 1, "--validate", "pods=/v", "--to", to, "--concurrency", "1")
 	u.Contains(summary.Stopped, "no longer listens", "last calls were for Pod "+u.Namespace+"/lethal;")
 }
+
+func TestAFailureThatDoesNotRepeatFailsTheAudit(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	u.Must(u.Create(h.Pod("web", "")).Err)
+	var hasFailed atomic.Bool
+	to := u.Webhook(func(e h.Exchange) {
+		if !hasFailed.Swap(true) {
+			panic(http.ErrAbortHandler)
+		}
+		e.Allow()
+	})
+	_, summary := runAudit(u, 1, "--validate", "pods=/v", "--to", to)
+	u.Contains(fmt.Sprint(summary.Gaps), "1 call got no answer at first")
+
+	u.Example("python")
+	u.Edit("app.py", `.get("runAsUser") == 0`, `.get(os.path.exists("once") or os.mkdir("once").nothing)`)
+	u.Contains(u.Run(1, "audit", "--to", u.FreePort()).Stdout, "1 failed", "AttributeError")
+}
+
+func TestAuditTakesTheInstalledRulesThatTheProjectIntercepts(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	u.Must(u.Create(h.Pod("web", "")).Err)
+	name := "audited-" + u.Namespace
+	onlyHere := "namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: " + u.Namespace + "}}"
+	onCreate := `matchConditions: [{name: a, expression: "request.operation == 'CREATE'"}]`
+	u.Install(h.Configuration("Validating", name, h.Hook("a", h.Rules("", "pods", "CREATE,UPDATE"), onlyHere, onCreate)))
+	u.Write("whdev.yaml", "intercept: ["+name+"]")
+	to := u.Webhook(func(e h.Exchange) { e.Deny("no pods") })
+
+	u.Contains(u.Run(1, "audit", "--to", to).All(), "as installed", "Nothing was sent", "--create", "pass -A")
+	u.Contains(u.Run(1, "audit", "--to", to, "--create").Stdout, "1 denied")
+	u.Contains(u.Run(2, "audit", "--to", to, "-n", "").Stderr, "-n needs")
+}

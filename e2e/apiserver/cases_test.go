@@ -357,3 +357,58 @@ curl -sSk --noproxy '*' -o /dev/null -w '%{http_code}' "$@" --json '{"metadata":
 	u.Contains(expectedOf(u, "first"), "UPDATE ServiceAccount")
 	u.Equal(expectedOf(u, "second"), expectedOf(u, "first"))
 }
+
+func TestACasesSecretsAreHiddenAndMaskNoOtherCase(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	const password = "zK9qW-rotated-77xQ"
+	u.Write("hooks.yaml", h.Configuration("Mutating", "m", h.Hook("m", h.Rules("", "configmaps,secrets", "*"))))
+	secret := func(fields string) string { return named("v1", "Secret", "s", fields) }
+	writeCase(u, "a-misspelt", secret("stringData: {tier: production}"),
+		secret("imutable: true, stringData: {password: "+password+"}"))
+	writeCase(u, "b-unrelated", h.ConfigMap("a"))
+	test := func(status int, label string, flags ...string) string {
+		flags = append(flags, "-f", "hooks.yaml", "--junit", "junit.xml", "--to", u.Labeller(label))
+		return u.Run(status, append([]string{"test"}, flags...)...).All() + u.Read("junit.xml")
+	}
+
+	u.Lacks(test(1, "production"), password)
+	u.Lacks(test(0, "production", "--update")+expectedOf(u, "a-misspelt"), password)
+	u.Contains(expectedOf(u, "a-misspelt"), "labels.by: <secret>", "imutable")
+	u.Contains(expectedOf(u, "b-unrelated"), "labels.by: production")
+	u.Contains(test(1, "staging"), "0 passed, 2 failed")
+
+	test(0, "production")
+	u.Write("whdev.yaml", "nonsense: true")
+	u.Contains(test(1, "production"), `failures="1"`)
+}
+
+func TestAPolicyIsInForceForItsCaseAlone(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	const group = "admissionregistration.k8s.io/v1"
+	policy := named(group, "ValidatingAdmissionPolicy", "p", `spec: {validations: [{expression: "false"}],
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}}`)
+	binding := named(group, "ValidatingAdmissionPolicyBinding", "p", "spec: {policyName: p, validationActions: [Deny]}")
+	writeCase(u, "a", policy, binding, h.Pod("web", ""))
+	writeCase(u, "b", h.Pod("web", ""))
+	said := u.Run(0, "test", "--update", "--validate", "pods=/v", "--to", u.Webhook(h.Exchange.Allow)).Stdout
+	u.Contains(said, "1 case met no webhook")
+	u.Contains(expectedOf(u, "a"), "outcome: refuse")
+	u.Contains(expectedOf(u, "b"), "outcome: accept")
+}
+
+func TestWatchReloadsCodeThatLiesAmongTheCases(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	u.Example("python")
+	u.Shell("mv app.py cases/")
+	u.Edit("whdev.yaml", "app.py", "cases/app.py")
+	run := u.Start("test", "--watch", "--to", u.FreePort())
+	run.Await("2 passed")
+	u.Edit("cases/app.py", `"unknown"`, `"nobody"`)
+	run.Await("+   metadata.labels.team: nobody")
+	run.Await("waiting for a save")
+	u.Must(run.Process.Signal(syscall.SIGINT))
+	run.Wait(1)
+}

@@ -70,3 +70,30 @@ func TestRecordedCallsBecomeCases(t *testing.T) {
 	u.Contains(u.Shell("cat cases/delete-*.expected.yaml"), "outcome: deny", "it stays")
 	u.Contains(u.Shell("cat cases/create-secret-*.expected.yaml"), "outcome: accept")
 }
+
+func TestExportedCasesReachTheWebhook(t *testing.T) {
+	t.Parallel()
+	u := h.NewUser(t)
+	class := "class-" + u.Namespace
+	u.Install(named("node.k8s.io/v1", "RuntimeClass", class, "handler: a, overhead: {podFixed: {cpu: 1}}"))
+	u.Write("hooks.yaml", h.Configuration("Validating", "v", h.Hook("core", h.Rules("", "pods,secrets", "CREATE")),
+		h.Hook("jobs", h.Rules("batch", "jobs", "*")), h.Hook("rbac", h.Rules("rbac.authorization.k8s.io", "roles", "*"))))
+	to := u.Webhook(h.Exchange.Allow)
+	up := u.Up("-f", "hooks.yaml", "--to", to)
+	const template = "spec: {template: {spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}}"
+	job := "/apis/batch/v1/namespaces/" + u.Namespace + "/jobs/a"
+	u.Accepted(u.Create(named("batch/v1", "Job", "a", template)))
+	u.Accepted(u.Patch(job, `{"spec":{"suspend":true}}`))
+	u.Accepted(u.Create(h.Pod("a", "runtimeClassName: "+class)))
+	u.Accepted(u.Create(named("v1", "Secret", "a",
+		`type: kubernetes.io/dockerconfigjson, stringData: {.dockerconfigjson: '{"auths":{}}'}`)))
+	u.Accepted(u.Create(named("rbac.authorization.k8s.io/v1", "Role", "a",
+		`rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]`)))
+	up.Stop()
+
+	u.Run(0, "show", "all", "--export", "case", "--dir", "cases")
+	u.Shell("sed -i.old 's/system:masters/developers/' cases/*.yaml")
+	said := u.Run(0, "test", "--update", "-f", "hooks.yaml", "--to", to).Stdout
+	u.Contains(said, "5 updated")
+	u.Lacks(said, "refuse", "no webhook")
+}

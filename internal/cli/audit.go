@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/kballard/go-shellquote"
 	"github.com/spf13/cobra"
 
+	"github.com/whdev/whdev/internal/base/words"
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/calls/replay"
 	"github.com/whdev/whdev/internal/cli/settings"
@@ -77,6 +79,12 @@ func (c *auditCommand) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	if len(request.Local()) > 0 {
+		request, err = c.withInstalledRules(cmd.Context(), client, request)
+		if err != nil {
+			return err
+		}
+	}
 	auditor, err := audit.New(cmd.Context(), client, request.Input, c.options)
 	if err != nil {
 		return err
@@ -116,6 +124,8 @@ func (c *auditCommand) readFlags(cmd *cobra.Command, args []string) (err error) 
 	switch {
 	case c.options.Concurrency < 1 || c.options.Concurrency > maxConcurrency:
 		return usagef("--concurrency must be from 1 to %d", maxConcurrency)
+	case flags.Changed("namespace") && len(c.options.Namespaces) == 0:
+		return usagef("-n needs a namespace's name; leave it out for the context's")
 	case c.options.User == "" && len(c.options.Groups) > 0:
 		return usagef("--claim-group needs --claim-user")
 	}
@@ -130,6 +140,10 @@ func (c *auditCommand) readFlags(cmd *cobra.Command, args []string) (err error) 
 
 func (c *auditCommand) readInput() (planner.Request, error) {
 	sources, err := c.sources.OrProject()
+	if taken := c.project.Registered.Local(); err != nil && len(taken) > 0 {
+		options := planner.Options{Intercept: taken, Only: c.options.Only, Namespaces: c.options.Namespaces}
+		return planner.NewRequest(options, &manifests.Input{})
+	}
 	if err != nil {
 		return planner.Request{}, err
 	}
@@ -143,6 +157,19 @@ func (c *auditCommand) readInput() (planner.Request, error) {
 	}
 	options := planner.Options{Sources: sources, Only: c.options.Only, Namespaces: c.options.Namespaces}
 	return planner.NewRequest(options, input)
+}
+
+// withInstalledRules is for a project that has no manifests, and whose whdev.yaml names what is installed.
+func (c *auditCommand) withInstalledRules(
+	ctx context.Context, client *kube.Client, request planner.Request,
+) (planner.Request, error) {
+	c.say("The rules are those of %s, as installed.", words.List(request.Local()))
+	request, err := planner.Resolve(ctx, client, request)
+	if err != nil {
+		return request, err
+	}
+	request.Input.Configurations, err = request.Intercepted(ctx, client)
+	return request, err
 }
 
 // connect passes over the project's sandbox, which would be empty.

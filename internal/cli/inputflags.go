@@ -34,7 +34,8 @@ func helmFlags(flags *pflag.FlagSet, helm *manifests.Helm) {
 func overruledInputs(given *pflag.FlagSet) (overruled []string) {
 	files, _ := given.GetStringArray("filename") // the flag is of that type
 	hasShorthand := given.Changed("mutate") || given.Changed("validate")
-	if len(files) == 0 && !hasShorthand {
+	// The file's webhooks would answer for real, which nobody expects of a shadow.
+	if len(files) == 0 && !hasShorthand && !given.Changed("shadow") {
 		return nil
 	}
 

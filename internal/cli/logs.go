@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/whdev/whdev/internal/calls/records"
 	"github.com/whdev/whdev/internal/local/state"
@@ -44,8 +45,26 @@ func (a *app) newLogs() *cobra.Command {
 	flags.StringVar(&c.filter.Finding, "finding", "", "only calls with a finding of this `code` or severity, or any")
 	flags.Var((*moment)(&c.filter.Since), "since", "only calls after this time or age")
 	flags.Var((*moment)(&c.filter.Until), "until", "only calls before this time or age")
+	for _, name := range []string{"webhook", "kind", "namespace", "verdict", "finding"} {
+		flag := flags.Lookup(name)
+		flag.Value = &onlyOnce{Value: flag.Value}
+	}
 	c.output.defineWithVerbose(flags)
 	return cmd
+}
+
+// onlyOnce refuses a second value, which would silently replace the first.
+type onlyOnce struct {
+	pflag.Value
+	isSet bool
+}
+
+func (o *onlyOnce) Set(value string) error {
+	if o.isSet {
+		return errors.New("a filter takes one value")
+	}
+	o.isSet = true
+	return o.Value.Set(value)
 }
 
 func verdicts() []string { return []string{"allowed", "patched", "denied", "converted", "failed"} }

@@ -68,6 +68,9 @@ func (c *testCommand) run(cmd *cobra.Command, args []string) error {
 	if err := c.takePaths(cmd.Flags(), paths); err != nil {
 		return err
 	}
+	if err := c.flags.BeginJUnit(); err != nil {
+		return err
+	}
 	read := func() (*upFlags, error) { return c.readOptions(command) }
 	return c.runLive(cmd.Context(), read, c.test)
 }

@@ -121,3 +121,9 @@ func TestAShadowMutesItsCommandUnlessTheUserHasAskedForMore(t *testing.T) {
 		}
 	}
 }
+
+func TestAShadowLeavesOutTheFilesOwnWebhooks(t *testing.T) {
+	if registered := readUpWith(t, "{mutate: pods=/m, filename: a.yaml}", "--shadow a").Registered; !registered.Empty() {
+		t.Errorf("it would register %+v", registered.Sources)
+	}
+}

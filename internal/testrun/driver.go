@@ -11,6 +11,7 @@ import (
 	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/registration/scope"
 	"github.com/whdev/whdev/internal/up"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
 // driver starts and stops the rounds.
@@ -52,12 +53,15 @@ func (d *driver) run(ctx context.Context, options up.Options, env up.Environment
 		again, err := reread()
 		return inSandbox(again), err
 	}
-	notCode := slices.Concat(d.suite.Paths, found.Cases)
-	if d.suite.JUnit != "" {
-		notCode = append(notCode, d.suite.JUnit)
-	}
-	env.Driving = up.Driving{Driver: d, Once: !d.suite.Watch, NotCode: notCode}
+	env.Driving = up.Driving{Driver: d, Once: !d.suite.Watch, IsOwnFile: d.suite.isOwnFile}
 	return up.Run(ctx, inSandbox(options), env)
+}
+
+// isOwnFile is true of the report, of cases and of expected files. The webhook's code may lie among them.
+func (s *suite) isOwnFile(path string) bool {
+	isReport := s.JUnit != "" && cases.IsAtOrBelow(path, s.JUnit)
+	isWithin := func(watched string) bool { return cases.IsAtOrBelow(path, watched) }
+	return isReport || manifests.IsManifestName(path) && slices.ContainsFunc(cases.Watched(s.Paths), isWithin)
 }
 
 // systemNamespacesIn are those that a run's scope must name, if it is to take in all that a deployment's would.

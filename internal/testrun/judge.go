@@ -7,8 +7,11 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/calls/cases"
+	"github.com/whdev/whdev/internal/calls/pipeline"
 	"github.com/whdev/whdev/internal/calls/records"
+	"github.com/whdev/whdev/internal/calls/redact"
 	"github.com/whdev/whdev/internal/testrun/expected"
 	"github.com/whdev/whdev/internal/testrun/play"
 )
@@ -111,15 +114,16 @@ func (r *round) update(ctx context.Context, expectedFile string, t trial, first 
 
 // try plays a case, and leaves the sandbox and the webhook as they were before.
 func (r *round) try(ctx context.Context, t trial) (verdict, error) {
+	learnSteps(r.Calls.Redactor, t.steps) // the API server may quote one that no webhook gets
 	played, playErr := r.player.Play(ctx, t.steps)
 	var v verdict
 	if playErr == nil && !played.MetWebhook {
 		v.note = r.explainUnmet(ctx, t.steps)
 	}
-	late, restoreErr := r.restore(ctx)
+	late, restoreErr := r.restore(ctx, t.steps)
 	calls := append(played.Calls, late...)
 
-	masker := expected.NewMasker(t.steps, r.Calls.Redactor, time.Now())
+	masker := expected.NewMasker(t.steps, r.secretsOf(t.steps, calls), time.Now())
 	v.happened = masker.Mask(played.Steps, t.want)
 	var hasFaultyCall bool
 	v.calls, hasFaultyCall = r.notable(calls)
@@ -140,4 +144,21 @@ func (r *round) try(ctx context.Context, t trial) (verdict, error) {
 		return v, restoreErr
 	}
 	return v, r.awaitWebhook(ctx, calls)
+}
+
+func learnSteps(redactor *redact.Redactor, steps []cases.Step) {
+	for _, step := range steps {
+		redactor.Learn(jsondoc.Encode(step.Object))
+	}
+}
+
+// secretsOf knows those of a case, what the webhook has put in them, and those that the webhook was started with.
+func (r *round) secretsOf(steps []cases.Step, calls []*pipeline.Explained) expected.Secrets {
+	redactor := r.Calls.Redactor.Afresh()
+	learnSteps(redactor, steps)
+	for _, call := range calls {
+		redactor.Learn(call.Report.Review.Raw)
+		redactor.Learn(call.Report.Patched)
+	}
+	return expected.Secrets{Redactor: redactor, AreShown: r.Calls.Redactor == nil}
 }

@@ -2,6 +2,7 @@ package testrun
 
 import (
 	"encoding/xml"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -56,16 +57,22 @@ func resultOfError(err error) cases.Result {
 	return cases.Result{File: "whdev test", Status: cases.Failed, Problem: err.Error()}
 }
 
-func (s *suite) writeJUnit(results []cases.Result) error {
-	if s.JUnit == "" {
+// BeginJUnit writes a report of failure, so that an earlier one does not stand for this run, however that ends.
+func (f Flags) BeginJUnit() error {
+	unfinished := errors.New("it has not got to its end; its own output says why")
+	return f.writeJUnit([]cases.Result{resultOfError(unfinished)})
+}
+
+func (f Flags) writeJUnit(results []cases.Result) error {
+	if f.JUnit == "" {
 		return nil
 	}
 	text, err := junitOf(results)
 	if err == nil {
-		err = os.MkdirAll(filepath.Dir(s.JUnit), 0o750)
+		err = os.MkdirAll(filepath.Dir(f.JUnit), 0o750)
 	}
 	if err == nil {
-		err = private.Replace(s.JUnit, text)
+		err = private.Replace(f.JUnit, text)
 	}
 	if err != nil {
 		return fmt.Errorf("--junit: %w", err)

@@ -39,6 +39,8 @@ type suite struct {
 	view    *view
 	// notCases are files that may lie among the cases.
 	notCases []string
+	// results are those of the latest round, as far as it has got.
+	results []cases.Result
 }
 
 // round is one pass over the cases and the script.
@@ -50,8 +52,7 @@ type round struct {
 	player    *play.Player
 	snapshot  *sandbox.Snapshot
 	// asker is nil until a case has met no webhook.
-	asker   *why.Asker
-	results []cases.Result
+	asker *why.Asker
 	// remarked are the findings that fail nothing, and have been shown.
 	remarked map[findings.Finding]bool
 }
@@ -60,6 +61,7 @@ type round struct {
 // unless life has ended too.
 func (r *round) run(life, stop context.Context) error {
 	start := time.Now()
+	r.results = nil
 	if err := r.checkWebhook(life); err != nil {
 		return err
 	}
@@ -161,7 +163,7 @@ func (r *round) report(result cases.Result) {
 }
 
 // restore undoes a case, and returns the calls that controllers have caused since its last step.
-func (r *round) restore(ctx context.Context) ([]*pipeline.Explained, error) {
+func (r *round) restore(ctx context.Context, steps []cases.Step) ([]*pipeline.Explained, error) {
 	for range maxRestores {
 		wasChanged, err := r.snapshot.Restore(ctx)
 		if err != nil {
@@ -171,6 +173,9 @@ func (r *round) restore(ctx context.Context) ([]*pipeline.Explained, error) {
 			break
 		}
 		_ = timeouts.Sleep(ctx, play.SettleTime) // the next request sees ctx end
+	}
+	if slices.ContainsFunc(steps, play.IsPolicy) {
+		_ = timeouts.Sleep(ctx, play.PolicySettleTime) // the next request sees ctx end
 	}
 	return r.collector.Take(ctx)
 }

@@ -10,7 +10,6 @@ import (
 	"io"
 	"slices"
 
-	"github.com/whdev/whdev/internal/calls/cases"
 	"github.com/whdev/whdev/internal/up"
 )
 
@@ -72,8 +71,8 @@ func Run(ctx context.Context, flags Flags, options up.Options, env up.Environmen
 		err = d.lastVerdict()
 	}
 	isReported := err == nil || errors.As(err, new(FailedError))
-	if !isReported { // so that an earlier report does not stand for this run
-		return errors.Join(err, d.suite.writeJUnit([]cases.Result{resultOfError(err)}))
+	if !isReported {
+		return errors.Join(err, flags.writeJUnit(append(d.suite.results, resultOfError(err))))
 	}
 	return err
 }

@@ -30,8 +30,8 @@ type Driving struct {
 	Driver Driver
 	// Once leaves saves unnoticed.
 	Once bool
-	// NotCode are the driver's own files and directories, whose save reloads nothing.
-	NotCode []string
+	// IsOwnFile tells the driver's own files, whose save reloads nothing.
+	IsOwnFile func(path string) bool
 }
 
 // Ready is what a driver gets to work with.

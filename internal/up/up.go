@@ -242,7 +242,7 @@ func (r *run) prepareWebhook(ctx context.Context) error {
 		RunID:          r.id,
 		Dir:            r.dir,
 		Manifests:      r.notCode(),
-		NotCode:        r.env.NotCode,
+		IsNotCode:      r.env.IsOwnFile,
 		Once:           r.env.Once,
 		Reloaded:       r.reloaded,
 		ExpectsCrashes: r.isDriven(),

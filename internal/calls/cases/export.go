@@ -68,10 +68,10 @@ func documentsFor(call *records.Call) ([]jsondoc.Object, error) {
 	annotate(sent, groupsAnnotation, strings.Join(groups, ","))
 	if r.Operation == admissionv1.Create && r.SubResource == "" {
 		forCreate(sent)
-		return append(priorityClassFor(sent), sent), nil
+		return append(classesFor(sent), sent), nil
 	}
 	annotate(existing, setupAnnotation, "true")
-	documents := append(priorityClassFor(existing), existing)
+	documents := append(classesFor(existing), existing)
 	if isHeldByFinalizers(r.OldObject.Raw) {
 		deletion := deletionOf(existing)
 		annotate(deletion, setupAnnotation, "true")

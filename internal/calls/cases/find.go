@@ -62,7 +62,8 @@ func absolute(path string) string {
 	return whole
 }
 
-func isAtOrBelow(path, parent string) bool {
+// IsAtOrBelow takes relative and absolute paths.
+func IsAtOrBelow(path, parent string) bool {
 	relative, err := filepath.Rel(absolute(parent), absolute(path))
 	return err == nil && filepath.IsLocal(relative)
 }
@@ -110,7 +111,7 @@ func findIn(dir string, others []string) (found Found, err error) {
 	}
 	for _, file := range files {
 		_, hasCase := caseBeside(file)
-		isOthers := func(other string) bool { return isAtOrBelow(file, other) && !isAtOrBelow(dir, other) }
+		isOthers := func(other string) bool { return IsAtOrBelow(file, other) && !IsAtOrBelow(dir, other) }
 		switch {
 		case slices.ContainsFunc(others, isOthers) || manifests.IsKustomization(filepath.Base(file)):
 		case !strings.HasSuffix(file, ExpectedSuffix):

@@ -1,14 +1,18 @@
 package cases
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/base64"
 	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
+	"github.com/whdev/whdev/internal/calls/redact"
 )
 
 // This file turns an object that a cluster has had into a manifest that a sandbox takes.
@@ -51,8 +55,11 @@ func manifestOf(raw []byte, namespace string) jsondoc.Object {
 		delete(object, "status")
 	}
 
-	if object["apiVersion"] == "v1" {
+	switch {
+	case object["apiVersion"] == "v1":
 		removeAssigned(object)
+	case object["apiVersion"] == "batch/v1" && object["kind"] == "Job":
+		removeGeneratedSelector(object)
 	}
 	return object
 }
@@ -72,11 +79,32 @@ func removeAssigned(object jsondoc.Object) {
 			delete(spec, "priority")
 			delete(spec, "preemptionPolicy")
 		}
+	case "Secret":
+		for _, key := range []string{corev1.DockerConfigJsonKey, corev1.DockerConfigKey} {
+			data := jsondoc.Get[jsondoc.Object](object, "data")
+			if value, _ := base64.StdEncoding.DecodeString(jsondoc.Get[string](data, key)); isStandIn(value) {
+				data[key] = base64.StdEncoding.EncodeToString([]byte("{}")) // the API server wants JSON
+			}
+		}
 	case "Service":
 		if spec["clusterIP"] != corev1.ClusterIPNone { // a sandbox has another range
 			delete(spec, "clusterIP")
 			delete(spec, "clusterIPs")
 		}
+	}
+}
+
+func isStandIn(value []byte) bool { return bytes.HasPrefix(value, []byte(redact.Marker)) }
+
+// removeGeneratedSelector takes out what has a Job's UID or name.
+func removeGeneratedSelector(job jsondoc.Object) {
+	if jsondoc.Get[bool](job, "spec", "manualSelector") {
+		return
+	}
+	jsondoc.Delete(job, "spec", "selector")
+	for _, label := range []string{batchv1.ControllerUidLabel, batchv1.JobNameLabel, "controller-uid", "job-name"} {
+		jsondoc.Delete(job, "metadata", "labels", label)
+		jsondoc.Delete(job, "spec", "template", "metadata", "labels", label)
 	}
 }
 
@@ -100,11 +128,36 @@ func forCreate(object jsondoc.Object) {
 	}
 }
 
-// priorityClassFor is the setup step for the class that a pod names, if a sandbox would lack it.
+// classesFor are the setup steps for the classes that a pod names, if a sandbox would lack them.
+func classesFor(object jsondoc.Object) []jsondoc.Object {
+	if object["kind"] != "Pod" {
+		return nil
+	}
+	return append(priorityClassFor(object), runtimeClassFor(object)...)
+}
+
+func runtimeClassFor(pod jsondoc.Object) []jsondoc.Object {
+	name := jsondoc.Get[string](pod, "spec", "runtimeClassName")
+	if name == "" {
+		return nil
+	}
+	class := jsondoc.Object{
+		"apiVersion": "node.k8s.io/v1",
+		"kind":       "RuntimeClass",
+		"metadata":   jsondoc.Object{"name": name},
+		"handler":    "runc",
+	}
+	if overhead, isSet := jsondoc.Lookup(pod, "spec", "overhead"); isSet {
+		class["overhead"] = jsondoc.Object{"podFixed": overhead}
+	}
+	annotate(class, setupAnnotation, "true")
+	return []jsondoc.Object{class}
+}
+
 func priorityClassFor(pod jsondoc.Object) []jsondoc.Object {
 	spec := jsondoc.Get[jsondoc.Object](pod, "spec")
 	name := jsondoc.Get[string](spec, "priorityClassName")
-	if pod["kind"] != "Pod" || name == "" || strings.HasPrefix(name, "system-") {
+	if name == "" || strings.HasPrefix(name, "system-") {
 		return nil
 	}
 	class := jsondoc.Object{

@@ -29,7 +29,7 @@ type Result struct {
 	Differences []Difference `json:"differences,omitempty"`
 	// Calls are those that failed, and then others with a finding.
 	Calls []records.Summary `json:"calls,omitempty"`
-	// Note is a remark that fails nothing.
+	// Note says that no webhook was called, which fails nothing.
 	Note string `json:"note,omitempty"`
 }
 
@@ -62,22 +62,29 @@ type Difference struct {
 
 // Tally counts results.
 type Tally struct {
-	Passed  int     `json:"passed"`
-	Failed  int     `json:"failed"`
-	Updated int     `json:"updated"`
-	Took    float64 `json:"tookMs"`
+	Passed  int `json:"passed"`
+	Failed  int `json:"failed"`
+	Updated int `json:"updated"`
+	// Unmet counts those of all three that have met no webhook.
+	Unmet int     `json:"unmet,omitempty"`
+	Took  float64 `json:"tookMs"`
 }
 
 // TallyOf counts them by their status.
 func TallyOf(results []Result, took time.Duration) Tally {
 	counts := map[Status]int{}
+	unmet := 0
 	for _, result := range results {
 		counts[result.Status]++
+		if result.Note != "" {
+			unmet++
+		}
 	}
 	return Tally{
 		Passed:  counts[Passed],
 		Failed:  counts[Failed],
 		Updated: counts[Updated],
+		Unmet:   unmet,
 		Took:    records.Milliseconds(took),
 	}
 }

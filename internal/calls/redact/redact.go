@@ -54,11 +54,23 @@ type Redactor struct {
 	// indexes are the current one and the one before it, if a value has been seen.
 	indexes []*index
 	// kept has the values that are never forgotten, if there are any.
-	kept *index
+	kept       *index
+	keptValues []string
 }
 
 // New returns a Redactor that has seen no Secret.
 func New() *Redactor { return &Redactor{key: []byte(rand.Text())} }
+
+// Afresh returns a Redactor that knows only the values which this one was given to Keep. That may be nil.
+func (r *Redactor) Afresh() *Redactor {
+	fresh := New()
+	if r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		fresh.Keep(r.keptValues...)
+	}
+	return fresh
+}
 
 // placeholder differs between values, so that a diff shows what changed. It is
 // keyed, so that it cannot be used to check a guess.
@@ -99,6 +111,9 @@ func (r *Redactor) Keep(values ...string) {
 	}
 	for _, value := range values {
 		r.kept.add(value)
+		if !slices.Contains(r.keptValues, value) {
+			r.keptValues = append(r.keptValues, value)
+		}
 	}
 }
 

@@ -87,7 +87,12 @@ func (p Player) Play(ctx context.Context, item Item) *records.Call {
 
 // compare says in call.Replay how the call differs from the recorded one.
 func (p Player) compare(call *records.Call, recorded records.Call) {
-	// It may have been recorded with its Secrets.
+	// One that was recorded with its Secrets gets the placeholders that the same values have now.
+	toCompare := ignorePlaceholders
+	if !recorded.Redacted {
+		toCompare = func(now, _ jsondoc.Value) jsondoc.Value { return now }
+		recorded.Message = p.Redactor.Text(recorded.Message)
+	}
 	recorded.Request, _ = p.Redactor.Request(recorded.Request)
 	recorded.Response, _ = p.Redactor.Response(recorded.Response, recorded.Kind == "Secret")
 
@@ -96,10 +101,9 @@ func (p Player) compare(call *records.Call, recorded records.Call) {
 	if recorded.Verdict != analyze.Failed && call.Verdict != analyze.Failed {
 		_, then := recorded.BeforeAndAfter()
 		_, now := call.BeforeAndAfter()
-		result.Diff = jsondoc.Diff(then, ignorePlaceholders(now, then))
+		result.Diff = jsondoc.Diff(then, toCompare(now, then))
 	}
-	otherDenial := call.Verdict == analyze.Denied &&
-		ignorePlaceholders(call.Message, recorded.Message) != recorded.Message
+	otherDenial := call.Verdict == analyze.Denied && toCompare(call.Message, recorded.Message) != recorded.Message
 	result.Changed = recorded.Verdict != call.Verdict || len(result.Diff) > 0 || otherDenial
 }
 

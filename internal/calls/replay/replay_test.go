@@ -167,6 +167,21 @@ func TestAFixtureIsComparedWithItsRecording(t *testing.T) {
 	}
 }
 
+func TestAFixtureWithItsSecretsIsComparedByTheirValues(t *testing.T) {
+	showing := playerFor(t, setting("YWFhYQ=="))
+	showing.Redactor = nil
+	fixture, err := Export(t.Context(), showing.Play(t.Context(), readItem(t, opaque)), "fixture", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for value, isChanged := range map[string]bool{"YWFhYQ==": false, "YmJiYg==": true} {
+		got := playerFor(t, setting(value)).Play(t.Context(), readItem(t, string(fixture)))
+		if line := string(got.Line()); got.Replay.Changed != isChanged || strings.Contains(line, value) {
+			t.Errorf("%s: got %s", value, line)
+		}
+	}
+}
+
 func TestAWrongPathIsCorrected(t *testing.T) {
 	item := readItem(t, configMap)
 	item.Request.Hook.Path = "/wrong"

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/base/private"
@@ -57,6 +58,10 @@ func (u Update) text() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	ownKeys := jsondoc.FieldsOf(u.Fixture) // such as a comment
+	for key := range jsondoc.FieldsOf(fixture.Line()) {
+		delete(ownKeys, key)
+	}
 	response := jsondoc.FieldsOf(u.Now.Response)
 	if response == nil {
 		return nil, errors.New("the webhook's answer cannot be recorded")
@@ -81,9 +86,21 @@ func (u Update) text() ([]byte, error) {
 		fixture.Stored = records.NotChecked
 	}
 
-	line := fixture.Line()
+	line := withKeys(fixture.Line(), ownKeys)
 	if bytes.ContainsRune(u.Fixture, '\n') {
 		line = records.Indent(line)
 	}
 	return bytes.TrimSpace(line), nil
+}
+
+// withKeys adds those that an object lacks to its end, and keeps the order of the others.
+func withKeys(object []byte, more jsondoc.Fields) []byte {
+	for key := range jsondoc.FieldsOf(object) {
+		delete(more, key)
+	}
+	if len(more) == 0 {
+		return object
+	}
+	open := bytes.TrimSuffix(bytes.TrimSpace(object), []byte("}"))
+	return slices.Concat(open, []byte(","), bytes.TrimPrefix(more.Encode(), []byte("{")))
 }

@@ -20,6 +20,7 @@ func TestRewrite(t *testing.T) {
 	now := &records.Call{Summary: records.Summary{Verdict: analyze.Denied}, Response: []byte(`{"uid":"new"}`)}
 	for text, want := range map[string]string{
 		other + "\n" + fixture + "\n" + other + "\n": `"response":{"uid":"kept"}}` + "\n" + other + "\n",
+		`{"comment":"mine",` + fixture[1:]:           `"response":{"uid":"kept"},"comment":"mine"}`,
 		"\ufeff" + indented:                          "\"verdict\": \"denied\",\r\n",
 		"[" + fixture + ", " + fixture + "]":         `"response":{"uid":"kept"}}, {"event":"call","id":7,`,
 		jsondoc.YAML(jsondoc.Parse([]byte(fixture))): "is not JSON",

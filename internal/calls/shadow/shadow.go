@@ -30,6 +30,9 @@ const (
 	maxWaiting      = 2048
 	maxWaitingBytes = 64 << 20
 
+	// maxMentioned is how many varying values are named.
+	maxMentioned = 20
+
 	// endLimit is how long the last copies get at the end of a run.
 	endLimit = 2 * time.Second
 	endPoll  = 10 * time.Millisecond
@@ -68,6 +71,8 @@ type Comparer struct {
 	hasEnded  bool
 	tally     Tally
 	differing []*job
+	// mentioned are the values that the user has been told are left out.
+	mentioned []string
 }
 
 // job is a call that the installed webhook has answered.
@@ -166,7 +171,19 @@ func (c *Comparer) settle(j *job, result *records.Update) {
 	c.openBytes -= j.size()
 	c.tally.count(result.Shadow)
 	c.remember(j, result.Shadow.Result)
+	c.mentionVarying(j, result.Shadow.Varying)
 	c.publish(j, result)
+}
+
+// mentionVarying names each such value once, since only the user knows whether it should vary. Its caller holds mu.
+func (c *Comparer) mentionVarying(j *job, names []string) {
+	for _, name := range names {
+		subject := name + " of " + j.call.Hook.Name
+		if len(c.mentioned) < maxMentioned && !slices.Contains(c.mentioned, subject) {
+			c.mentioned = append(c.mentioned, subject)
+			c.Say("call %d: %s varies from call to call, and is left out wherever it does", j.call.ID, subject)
+		}
+	}
 }
 
 func (c *Comparer) publish(j *job, result *records.Update) {

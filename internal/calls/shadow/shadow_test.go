@@ -7,9 +7,12 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/calls/records"
@@ -163,6 +166,26 @@ func TestWhatDiffers(t *testing.T) {
 		isSame := strings.HasPrefix(test.want, same)
 		if !strings.Contains(line, test.want) || isSame != (tally.Same == 1) {
 			t.Errorf("%s: got %s%s; want %s", name, line, tally, test.want)
+		}
+	}
+}
+
+func TestAVaryingOrderIsNamedOnceUnlessItMatters(t *testing.T) {
+	for path, want := range map[string]string{
+		"/metadata/finalizers":    "2 0 [call 1: metadata.finalizers of  varies from call to call",
+		"/spec/containers/0/args": "0 2 []",
+	} {
+		orders := []string{`["b","a","c"]`, `["c","b","a"]`}
+		var turn atomic.Int32
+		r := newRig(t, func(ex *proxy.Exchange) { adding(path, orders[turn.Add(1)%2])(ex) })
+		for range 2 {
+			r.observe(pod, adding(path, `["a","b","c"]`))
+			_ = wait.PollUntilContextTimeout(t.Context(), endPoll, endLimit, true, r.isIdle) // the tally shows it
+		}
+		tally := r.End()
+		got := fmt.Sprint(tally.Varying, tally.Differs, r.said)
+		if !strings.HasPrefix(got, want) || len(r.said) > 1 {
+			t.Errorf("%s: got %s", path, got)
 		}
 	}
 }

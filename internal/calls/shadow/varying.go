@@ -70,10 +70,15 @@ func (p *pair) ignoreWhatVaries(second analyze.Report) {
 	p.ignoreWhere(func(at jsondoc.Path, installed, local jsondoc.Value) bool {
 		repeated, _ := jsondoc.Lookup(again, at...)
 		if isReordered(installed, local) {
-			return isReordered(local, repeated)
+			return isReordered(local, repeated) && !hasMeaningfulOrder(at)
 		}
 		return fitsPattern(textOf(installed), textOf(local), textOf(repeated))
 	})
+}
+
+// hasMeaningfulOrder is true of the lists that run in their order.
+func hasMeaningfulOrder(list jsondoc.Path) bool {
+	return slices.Contains([]string{"initContainers", "command", "args"}, list.Last())
 }
 
 func (p *pair) varyingNames() (names []string) {

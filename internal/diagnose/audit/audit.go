@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -176,6 +177,9 @@ func (a *Auditor) Run(ctx context.Context, player replay.Player, watcher Watcher
 	a.sender.reportUnrepeated(a.tally)
 	if ctx.Err() == nil && a.scope.isDefault {
 		a.tally.doubtEmptyScope()
+	}
+	if s := a.tally.summary; s.Unmatched > 0 && slices.ContainsFunc(a.kinds, (*kind).hasConditionsOnUpdate) {
+		a.tally.note("A matchCondition that asks for a CREATE leaves out each UPDATE; --create sends the objects as new.")
 	}
 	return a.tally.finish(context.Cause(ctx), time.Since(start))
 }

@@ -69,6 +69,12 @@ func (k *kind) name() string { return k.listed.GroupResource().String() }
 
 func (k *kind) steps() []step { return slices.Concat(k.first.steps, k.second.steps) }
 
+// hasConditionsOnUpdate reports whether a webhook with matchConditions gets an UPDATE, and could get a CREATE.
+func (k *kind) hasConditionsOnUpdate() bool {
+	isSo := func(s step) bool { return len(s.spec.MatchConditions) > 0 && s.gets(s.resource, admissionv1.Create) }
+	return k.first.operation == admissionv1.Update && slices.ContainsFunc(k.first.steps, isSo)
+}
+
 // newKind returns nil if no webhook gets a write of any of the versions, of which the first is the preferred one.
 func (p *plan) newKind(hooks []hook, versions []kube.Resource) *kind {
 	takers := func(r kube.Resource) int {

@@ -36,10 +36,10 @@ type sender struct {
 	// alone is held for writing by a call that has the webhook to itself. It guards the other fields.
 	alone    sync.RWMutex
 	timeouts int
-	// unrepeated counts the calls that got an answer only alone. Of their first tries, died says whether
-	// one saw the process end. Of the second tries, diedAlone says so.
-	unrepeated      int
-	died, diedAlone bool
+	// unrepeated counts the calls that got an answer only at their second try, and are not reported as failed.
+	unrepeated int
+	// died says that a first try saw the process end, and failedAlone that a second try has failed too.
+	died, failedAlone bool
 	// answered says that a call has got an answer since the last timeout.
 	answered atomic.Bool
 }
@@ -65,10 +65,14 @@ func (s *sender) send(ctx context.Context, request replay.Request, timeout time.
 	if hasFailure(second, proxy.Died) && s.player.Consult != nil {
 		s.awaitWebhook(ctx)
 	}
-	wasOwnError := first.Failure == nil
+	hasCrashedHandler := hasFailure(first, proxy.Closed) && len(first.Output) > 0
+	wasOwnError := first.Failure == nil || hasCrashedHandler
 	isWell := second.Failure == nil && len(second.Output) == 0
-	if wasOwnError && isWell { // the webhook has answered with an error, if not each time
+	if wasOwnError && isWell { // the process has lived through it, so no other call is to blame
 		return first
+	}
+	if second.Failure == nil && first.Failure != nil {
+		s.unrepeated++
 	}
 	return second
 }
@@ -116,11 +120,8 @@ func (s *sender) awaitWebhook(ctx context.Context) {
 }
 
 func (s *sender) compare(first, second *proxy.Exchange) {
-	if first.Failure != nil && second.Failure == nil {
-		s.unrepeated++
-	}
 	s.died = s.died || hasFailure(first, proxy.Died)
-	s.diedAlone = s.diedAlone || hasFailure(second, proxy.Died)
+	s.failedAlone = s.failedAlone || second.Failure != nil
 
 	if s.answered.Swap(false) {
 		s.timeouts = 0
@@ -137,12 +138,13 @@ func (s *sender) compare(first, second *proxy.Exchange) {
 func (s *sender) reportUnrepeated(t *tally) {
 	calls := words.Count(s.unrepeated, "call")
 	switch {
-	case s.unrepeated == 0 || s.diedAlone:
+	case s.unrepeated == 0 || s.failedAlone:
 	case s.died && s.player.Consult != nil:
-		t.gap("the webhook", "its process ended during concurrent calls, and no object alone ends it; "+
+		t.gap("the webhook", "its process ended, and no object alone ends it; "+
 			"look for a data race, and try --concurrency 1")
 	default:
-		t.note(calls + " got no answer beside others, and got one when sent again alone.")
+		t.gap("the webhook", calls+" got no answer at first, and got one when sent again alone; "+
+			"if it cannot take several calls at once, pass --concurrency 1")
 	}
 }
 

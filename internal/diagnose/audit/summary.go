@@ -147,10 +147,10 @@ func (t *tally) counterFor(results []result) *int {
 	return &t.summary.Unchanged
 }
 
-// doubtEmptyScope is for a scope that the user has not chosen, and that is most likely wrong if it is empty.
+// doubtEmptyScope is for a scope that the user has not chosen, and that is most likely wrong if nothing in it is sent.
 func (t *tally) doubtEmptyScope() {
-	if s := t.summary; s.Objects == 0 && len(s.Gaps) == 0 {
-		t.gap(s.Scope, "it has no such objects; name the namespaces with -n, or pass -A")
+	if s := t.summary; s.Objects == s.Unmatched && len(s.Gaps) == 0 {
+		t.gap(s.Scope, "it has no objects for these webhooks; name the namespaces with -n, or pass -A")
 	}
 }
 

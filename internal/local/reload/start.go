@@ -65,7 +65,7 @@ func (s *Supervisor) awaitListening(ctx context.Context) (saved []string, err er
 		waited := time.Since(s.started)
 		select {
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+			return nil, fmt.Errorf("was stopped before it listened: %w", context.Cause(ctx))
 		case <-s.tree.Exited():
 			return nil, s.explainEarlyExit()
 		case files := <-s.saves:

@@ -33,14 +33,15 @@ type Watcher struct {
 	// ownOutput is taken once, since os.Stderr is set aside while kustomize renders.
 	ownOutput []*os.File
 
-	mu      sync.Mutex
-	ignorer ignorer
-	roots   []string          // the directories that were added
-	named   map[string]bool   // the files that were added, which no pattern ignores
-	skipped []string          // paths that are left out, with what is under them
-	rootOf  map[string]string // for each directory that is watched whole
-	content map[string]uint64 // each file's fingerprint
-	emptied []string          // the files that are being rewritten, and will be looked at again
+	mu        sync.Mutex
+	ignorer   ignorer
+	roots     []string        // the directories that were added
+	named     map[string]bool // the files that were added, which no pattern ignores
+	skipped   []string        // paths that are left out, with what is under them
+	isSkipped func(path string) bool
+	rootOf    map[string]string // for each directory that is watched whole
+	content   map[string]uint64 // each file's fingerprint
+	emptied   []string          // the files that are being rewritten, and will be looked at again
 }
 
 // NewWatcher watches nothing until Add. Ignore holds patterns as in a
@@ -91,6 +92,13 @@ func (w *Watcher) Skip(paths ...string) {
 			w.skipped = append(w.skipped, path)
 		}
 	}
+}
+
+// SkipFiles leaves out those of whose absolute path a function is true. It may be nil.
+func (w *Watcher) SkipFiles(isSkipped func(path string) bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.isSkipped = isSkipped
 }
 
 // Add watches directories with all that is in them, and files, which need not exist yet.
@@ -196,7 +204,8 @@ func (w *Watcher) watch(dir string) error {
 }
 
 func (w *Watcher) isLeftOut(root, path string, isDir bool) bool {
-	return slices.Contains(w.skipped, path) || w.ignorer.ignores(root, path, isDir)
+	isSkippedFile := !isDir && w.isSkipped != nil && w.isSkipped(path)
+	return isSkippedFile || slices.Contains(w.skipped, path) || w.ignorer.ignores(root, path, isDir)
 }
 
 // scan watches a directory before it lists it, so that no new file is missed.

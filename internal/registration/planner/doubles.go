@@ -18,12 +18,16 @@ func (r Request) refuseDoubles(copies, installed []webhook.Configuration) error 
 	if r.Alongside {
 		return nil
 	}
+	flag, effect := "--intercept", "within the scope, calls come to your code and not to the installed webhook"
+	if len(r.Shadow) > 0 {
+		flag, effect = "--shadow", "the installed webhook answers, and your code gets a copy"
+	}
 	var doubled, flags []string
 	for _, theirs := range installed {
 		for _, ours := range copies {
 			for _, name := range sharedWebhooks(ours, theirs) {
 				doubled = append(doubled, name)
-				flags = append(flags, "--intercept "+theirs.Name)
+				flags = append(flags, flag+" "+theirs.Name)
 			}
 		}
 	}
@@ -32,10 +36,10 @@ func (r Request) refuseDoubles(copies, installed []webhook.Configuration) error 
 	}
 	return fmt.Errorf("the cluster already has %s installed, so each request would meet both; choose:\n"+
 		"  %s\n"+
-		"      within the scope, calls come to your code and not to the installed webhook\n"+
+		"      %s\n"+
 		"  --alongside\n"+
 		"      both are called",
-		words.List(doubled), strings.Join(sortedSet(flags), " "))
+		words.List(doubled), strings.Join(sortedSet(flags), " "), effect)
 }
 
 // sharedWebhooks names those that both configurations have, for some of the same requests.

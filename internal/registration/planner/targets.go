@@ -1,11 +1,13 @@
 package planner
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/whdev/whdev/internal/base/words"
+	"github.com/whdev/whdev/internal/kube"
 	"github.com/whdev/whdev/internal/registration"
 	"github.com/whdev/whdev/internal/webhook"
 	"github.com/whdev/whdev/internal/webhook/match"
@@ -29,6 +31,16 @@ func (r Request) findInstalled(
 		found = append(found, named...)
 	}
 	return merge(found), nil
+}
+
+// Intercepted reads the installed admission webhooks that --intercept names. The request must be resolved.
+func (r Request) Intercepted(ctx context.Context, client *kube.Client) ([]webhook.Configuration, error) {
+	all, err := listCallers(ctx, client, false)
+	if err != nil {
+		return nil, fmt.Errorf("reading the installed webhooks: %w", err)
+	}
+	found, err := r.findInstalled(all.configurations, "--intercept", r.interceptedConfigurations())
+	return takenOf(found), err
 }
 
 // namedBy prefers a configuration's name to a webhook's. A mutating and a validating one may share either.

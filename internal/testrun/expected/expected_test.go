@@ -23,7 +23,7 @@ func object(text string) jsondoc.Object {
 func newMasker(redactor *redact.Redactor) Masker {
 	given := object(`{"owner":"` + givenUID + `","until":"2031-01-01T00:00:00Z"}`)
 	step := cases.Step{GenerateName: "web-", Object: given}
-	return NewMasker([]cases.Step{step}, redactor, time.Date(2030, 6, 1, 12, 0, 0, 0, time.UTC))
+	return NewMasker([]cases.Step{step}, Secrets{Redactor: redactor, AreShown: redactor == nil}, time.Date(2030, 6, 1, 12, 0, 0, 0, time.UTC))
 }
 
 func mustParse(t *testing.T, text string) []Step {
@@ -40,15 +40,16 @@ func TestTextMasksWhatVaries(t *testing.T) {
 		"uid " + otherUID + " and " + givenUID:             "uid <uid> and " + givenUID,
 		"at 2030-06-01T11:59:59.123+02:00.":                "at <time>.",
 		"2030-06-01 12:00:00.5 +0000 UTC m=+0.01 and then": "<time> and then",
-		"expires 2035-01-01T00:00:00Z":                     "expires <time>",
+		"expires 2035-01-01T12:00:00Z":                     "expires <time>",
 		"today is 2030-06-01":                              "today is <time>",
 		"1906545600 1906545600123 1906545600.25":           "<time> <time> <time>",
 		"web-x7k2p mounts kube-api-access-b4n9z":           "web-<any> mounts kube-api-access-<any>",
 
-		"2031-01-01T00:00:00Z is the case's":     "",
-		"API 2031-05-05 of 2020-01-01T00:00:00Z": "",
-		"1073741824 bytes, 19065456001 more":     "",
-		"web-proxy and web-x7k2pq":               "",
+		"2031-01-01T00:00:00Z is the case's":        "",
+		"API 2031-05-05 of 2020-01-01T00:00:00Z":    "",
+		"2099-12-31T00:00:00Z 9999-12-31T23:59:59Z": "",
+		"1073741824 bytes, 19065456001 more":        "",
+		"web-proxy and web-x7k2pq":                  "",
 	} {
 		if want == "" {
 			want = text
@@ -126,11 +127,37 @@ func TestSecretsAreMaskedUnlessTheyArePinned(t *testing.T) {
 	}}
 	pinned := []Step{{Change: object(`{"data.pinned":"eQ=="}`)}}
 	got := string(jsondoc.Encode(newMasker(redactor).Mask(happened, pinned)))
-	const want = `[{"request":"","outcome":"","message":"<any> is weak",` +
+	const want = `[{"request":"","outcome":"","message":"<secret> is weak",` +
 		`"change":{"data.a":"<any>","data.pinned":"eQ==","metadata.labels.a":"b"},` +
 		`"read":{"v1":{"data":{"a":"<any>"},"type":"Opaque"}}}]`
 	if got != want {
 		t.Error(got)
+	}
+}
+
+func TestTheMaskOfASecretFitsOnlyThatSecret(t *testing.T) {
+	redactor := redact.New()
+	redactor.Keep("production")
+	want := []Step{{Message: "<secret> for <any> s"}}
+	for message, fits := range map[string]bool{"production for 3 s": true, "staging for 3 s": false} {
+		for _, areShown := range []bool{false, true} {
+			masker := NewMasker(nil, Secrets{Redactor: redactor, AreShown: areShown}, time.Now())
+			if differences := Compare(want, masker.Mask([]Step{{Message: message}}, want)); (differences == nil) != fits {
+				t.Errorf("%s, shown %v: %v", message, areShown, differences)
+			}
+		}
+	}
+}
+
+func TestCommentsStayWithTheirStepAndKey(t *testing.T) {
+	const old = "# Top.\r\nversion: 1\r\nsteps:\r\n# Why b.\r\n- request: b\r\n  outcome: accept # for now\r\n" +
+		"  change:\r\n    # Random.\r\n    x: <any> # a nonce\r\n    gone: 1 # goes too\r\n# End.\r\n"
+	steps := []Step{{Request: "a", Outcome: Accept}, {Request: "b", Outcome: Deny, Change: object(`{"x":"<any>"}`)}}
+	got, err := format(steps, []byte(old))
+	const want = "# Top.\nversion: 1\nsteps:\n- request: a\n  outcome: accept\n# Why b.\n- request: b\n" +
+		"  outcome: deny # for now\n  change:\n    # Random.\n    x: <any> # a nonce\n# End.\n"
+	if err != nil || string(got) != want {
+		t.Errorf("%v:\n%s", err, got)
 	}
 }
 
@@ -154,7 +181,7 @@ func TestWhatIsWrittenFitsWhatHappened(t *testing.T) {
 			Request: text(), Outcome: Deny, Message: text(), Warnings: []string{text(), text()},
 			Change: jsondoc.Object{"a" + text(): value},
 		}}
-		written, err := format(newMasker(nil).Mask(happened, nil))
+		written, err := format(newMasker(nil).Mask(happened, nil), nil)
 		if err != nil {
 			t.Fatal(err)
 		}

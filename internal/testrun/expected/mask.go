@@ -52,7 +52,7 @@ func counterpart(expected, happened []Step, index int) Step {
 }
 
 func (m Masker) message(got, want string) string {
-	if got != "" && matchesText(want, got) {
+	if got != "" && m.fits(want, got) {
 		return want
 	}
 	return m.Text(got)
@@ -60,7 +60,7 @@ func (m Masker) message(got, want string) string {
 
 // warnings takes no account of their order.
 func (m Masker) warnings(got, want []string) (masked []string) {
-	patternOf := pairUp(got, want)
+	patternOf := m.pairUp(got, want)
 	for i, pattern := range want {
 		if slices.Contains(patternOf, i) {
 			masked = append(masked, pattern)
@@ -79,7 +79,7 @@ func (m Masker) warnings(got, want []string) (masked []string) {
 // isSecretData reports whether a field of a step's object, or a path into that field, is not to be shown.
 func (m Masker) isSecretData(step Step, path string) bool {
 	isData := path == "data" || isBelow(path, "data") || path == "stringData" || isBelow(path, "stringData")
-	return step.IsSecret && m.redactor != nil && isData
+	return step.IsSecret && !m.secrets.AreShown && isData
 }
 
 func (m Masker) changes(got Step, want jsondoc.Object) jsondoc.Object {
@@ -133,7 +133,7 @@ func (m Masker) fields(got, want jsondoc.Object, isSecret func(key string) bool)
 	for _, key := range jsondoc.Keys(got) {
 		_, isNamed := want[key]
 		fits := slices.IndexFunc(patterns, func(pattern string) bool {
-			return matchesText(pattern, key) && isSame(m.value(got[key], want[pattern], isSecret(key)), want[pattern])
+			return m.fits(pattern, key) && isSame(m.value(got[key], want[pattern], isSecret(key)), want[pattern])
 		})
 		switch {
 		case isNamed:
@@ -160,7 +160,7 @@ func (m Masker) fields(got, want jsondoc.Object, isSecret func(key string) bool)
 func isSame(a, b jsondoc.Value) bool { return string(jsondoc.Encode(a)) == string(jsondoc.Encode(b)) }
 
 func (m Masker) value(got, want jsondoc.Value, isSecret bool) jsondoc.Value {
-	if pattern, isText := want.(string); isText && matches(pattern, got) {
+	if pattern, isText := want.(string); isText && m.matches(pattern, got) {
 		return pattern
 	}
 	switch typed := got.(type) {

@@ -14,6 +14,8 @@ const (
 	anyMask  = "<any>"
 	uidMask  = "<uid>"
 	timeMask = "<time>"
+	// secretMask stands for a value of one of the case's own Secrets, and for no other text.
+	secretMask = "<secret>"
 )
 
 const (
@@ -27,7 +29,8 @@ const (
 )
 
 func hasMask(text string) bool {
-	return strings.Contains(text, anyMask) || strings.Contains(text, uidMask) || strings.Contains(text, timeMask)
+	isInText := func(mask string) bool { return strings.Contains(text, mask) }
+	return slices.ContainsFunc([]string{anyMask, uidMask, timeMask, secretMask}, isInText)
 }
 
 // matchesText reports whether a pattern stands for the whole of a text.
@@ -40,28 +43,33 @@ func matchesText(pattern, text string) bool {
 	return err == nil && expression.MatchString(text) // one that is too large matches nothing
 }
 
+// fits is matchesText for a pattern that may have secretMask too.
+func (m Masker) fits(pattern, text string) bool {
+	return matchesText(pattern, text) || strings.Contains(pattern, secretMask) && matchesText(pattern, m.hide(text))
+}
+
 // matches reports whether an expected text stands for a value. No mask stands for a field's removal.
-func matches(pattern string, value jsondoc.Value) bool {
+func (m Masker) matches(pattern string, value jsondoc.Value) bool {
 	switch typed := value.(type) {
 	case string:
 		if typed == Removed {
 			return pattern == Removed
 		}
-		return matchesText(pattern, typed)
+		return m.fits(pattern, typed)
 	case json.Number:
-		return hasMask(pattern) && matchesText(pattern, typed.String())
+		return hasMask(pattern) && m.fits(pattern, typed.String())
 	}
 	return pattern == anyMask
 }
 
 // pairUp gives each text the index of a pattern of its own, or -1, and pairs as many as can be. A
 // pattern that finds its text taken has the taker look for another.
-func pairUp(texts, patterns []string) (patternOf []int) {
+func (m Masker) pairUp(texts, patterns []string) (patternOf []int) {
 	patternOf = slices.Repeat([]int{-1}, len(texts))
 	var place func(pattern int, tried []bool) bool
 	place = func(pattern int, tried []bool) bool {
 		for i, text := range texts {
-			if tried[i] || !matchesText(patterns[pattern], text) {
+			if tried[i] || !m.fits(patterns[pattern], text) {
 				continue
 			}
 			tried[i] = true

@@ -19,20 +19,28 @@ const (
 
 var (
 	uidOrTime   = regexp.MustCompile(`(` + uidForm + `)|(` + dateForm + `)|\b(` + unixForm + `)\b`)
+	endOfDay    = regexp.MustCompile(`[T ](00:00:00|23:59:59)`)
 	placeholder = regexp.MustCompile(regexp.QuoteMeta(redact.Marker) + `[^\]]*\]`)
 )
 
 // Masker knows what would differ at the next run of one case.
 type Masker struct {
-	now      time.Time
-	redactor *redact.Redactor
+	now     time.Time
+	secrets Secrets
 	// given are the UIDs and times that the case itself has.
 	given     map[string]bool
 	generated *regexp.Regexp
 }
 
-// NewMasker takes a nil redactor to show the values of Secrets.
-func NewMasker(steps []cases.Step, redactor *redact.Redactor, now time.Time) Masker {
+// Secrets are those of one case. Another case's must not count, since a value such as "true" would mask too much.
+type Secrets struct {
+	Redactor *redact.Redactor
+	// AreShown has their values written as they are. A mask that stands for one still fits.
+	AreShown bool
+}
+
+// NewMasker is for a case that has just been played.
+func NewMasker(steps []cases.Step, secrets Secrets, now time.Time) Masker {
 	given := map[string]bool{}
 	prefixes := regexp.QuoteMeta(cases.TokenVolumePrefix)
 	for _, step := range steps {
@@ -44,12 +52,14 @@ func NewMasker(steps []cases.Step, redactor *redact.Redactor, now time.Time) Mas
 		}
 	}
 	generated := regexp.MustCompile(`(` + prefixes + `)` + cases.GeneratedSuffix + `\b`)
-	return Masker{now: now, redactor: redactor, given: given, generated: generated}
+	return Masker{now: now, secrets: secrets, given: given, generated: generated}
 }
 
 // Text puts masks in place of the values of Secrets, and of what is known to vary.
 func (m Masker) Text(text string) string {
-	text = placeholder.ReplaceAllLiteralString(m.redactor.Text(text), anyMask)
+	if !m.secrets.AreShown {
+		text = m.hide(text)
+	}
 	text = m.generated.ReplaceAllString(text, "${1}"+anyMask)
 	return uidOrTime.ReplaceAllStringFunc(text, func(found string) string {
 		parts := uidOrTime.FindStringSubmatch(found)
@@ -66,8 +76,12 @@ func (m Masker) Text(text string) string {
 	})
 }
 
+func (m Masker) hide(text string) string {
+	return placeholder.ReplaceAllLiteralString(m.secrets.Redactor.Text(text), secretMask)
+}
+
 // followsClock is true of today's date, and of a time that is not past, as an expiry is. Other dates are
-// more likely constants, as the version of an API is.
+// more likely constants, as the version of an API is, and so is the start or end of a later day.
 func (m Masker) followsClock(date string) bool {
 	day, err := time.Parse(time.DateOnly, date[:min(len(date), len(time.DateOnly))])
 	if err != nil {
@@ -75,7 +89,7 @@ func (m Masker) followsClock(date string) bool {
 	}
 	ahead := day.Sub(m.now)
 	hasTimeOfDay := len(date) > len(time.DateOnly)
-	if hasTimeOfDay {
+	if hasTimeOfDay && !endOfDay.MatchString(date) {
 		return ahead > -nearNow
 	}
 	return ahead.Abs() < nearNow

@@ -10,11 +10,13 @@ import (
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/base/private"
+	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
-// Write replaces a file.
+// Write replaces a file, and keeps its comments.
 func Write(path string, steps []Step) error {
-	text, err := format(steps)
+	old, _ := manifests.ReadFile(path) // a new file has no comments
+	text, err := format(steps, old)
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
@@ -22,16 +24,21 @@ func Write(path string, steps []Step) error {
 }
 
 // format keeps a step's keys in their order and folds no line, which jsondoc.YAML would.
-func format(steps []Step) ([]byte, error) {
+func format(steps []Step, old []byte) ([]byte, error) {
 	list := &yaml.Node{Kind: yaml.SequenceNode}
 	for _, step := range steps {
 		list.Content = append(list.Content, mappingOf(step.document(), stepKeys()))
 	}
-	text := bytes.NewBufferString(fmt.Sprintf("version: %d\nsteps:\n", Version))
-	encoder := yaml.NewEncoder(text)
+	root := mappingOf(jsondoc.Object{"version": Version}, []string{"version"})
+	root.Content = append(root.Content, nodeOf("steps"), list)
+	document := &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{root}}
+	keepComments(document, old)
+
+	var text bytes.Buffer
+	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
-	err := errors.Join(encoder.Encode(list), encoder.Close())
+	err := errors.Join(encoder.Encode(document), encoder.Close())
 	return text.Bytes(), err
 }
 

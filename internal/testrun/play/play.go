@@ -8,7 +8,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
+
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 
 	"github.com/whdev/whdev/internal/base/jsondoc"
 	"github.com/whdev/whdev/internal/base/timeouts"
@@ -22,6 +25,21 @@ import (
 // SettleTime lets the caches of the API server and of the webhook see a write, before a request that may
 // depend on it. Neither can be asked whether it has.
 const SettleTime = 15 * time.Millisecond
+
+// PolicySettleTime is for admission policies, which the API server loads anew once a second.
+const PolicySettleTime = 1500 * time.Millisecond
+
+// IsPolicy reports whether a step is about an admission policy, or its binding.
+func IsPolicy(step cases.Step) bool {
+	return step.Kind.Group == admissionregistrationv1.GroupName && strings.Contains(step.Kind.Kind, "AdmissionPolicy")
+}
+
+func pauseBetween(earlier, next cases.Step) time.Duration {
+	if IsPolicy(earlier) && !IsPolicy(next) {
+		return PolicySettleTime
+	}
+	return SettleTime
+}
 
 // Player is for one goroutine at a time.
 type Player struct {
@@ -63,7 +81,7 @@ func (p *Player) Play(ctx context.Context, steps []cases.Step) (Played, error) {
 	c := &progress{Player: p, served: p.discovery, applied: map[string]jsondoc.Object{}}
 	for i, step := range steps {
 		if i > 0 {
-			_ = timeouts.Sleep(ctx, SettleTime) // the step's request sees ctx end
+			_ = timeouts.Sleep(ctx, pauseBetween(steps[i-1], step)) // the step's request sees ctx end
 		}
 		if err := c.play(ctx, step); err != nil {
 			return c.Played, fmt.Errorf("document %d, %s: %w", i+1, step, err)

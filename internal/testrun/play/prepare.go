@@ -110,6 +110,13 @@ func (c *progress) permit(ctx context.Context, r request) error {
 		APIGroups: []string{needed.Group},
 		Resources: []string{r.resource.Name()},
 	}}}
+	if needed.Group == rbacv1.GroupName { // or the API server would refuse what the user does not hold already
+		role.Rules = append(role.Rules, rbacv1.PolicyRule{
+			Verbs:     []string{"bind", "escalate"},
+			APIGroups: []string{rbacv1.GroupName},
+			Resources: []string{"roles", "clusterroles"},
+		})
+	}
 	role.Name = fmt.Sprintf("%s-%.6x", DefaultUser, sha256.Sum256([]byte(r.user()+"\n"+needed.String())))
 	if err := ensure(ctx, c.client, rbacPath+"clusterroles", &role); err != nil {
 		return err

@@ -88,6 +88,9 @@ func (p *Printer) Tally(tally cases.Tally, run string) {
 	}
 	total := words.Count(tally.Passed+tally.Failed+tally.Updated, "case")
 	p.Printf("\n%s\n", p.Style.paint(bold, total+": "+text+", in "+milliseconds(tally.Took)+"."))
+	if tally.Unmet > 0 {
+		p.Printf("%s\n", p.Style.paint(yellow, words.Count(tally.Unmet, "case")+" met no webhook."))
+	}
 	if tally.Failed > 0 {
 		hint := "In a diff, - is expected and + has happened. For the calls: whdev logs --run " + run
 		p.Printf("%s\n", p.Style.paint(dim, hint))

@@ -27,9 +27,9 @@ type CommandOptions struct {
 	Dir     state.Dir
 	// Manifests are the run's input. Saving one changes the registration, and not the process.
 	Manifests []string
-	// NotCode are other files and directories whose save reloads nothing. With Once, no save does.
-	NotCode []string
-	Once    bool
+	// IsNotCode, if it is set, tells other files whose save reloads nothing. With Once, no save does.
+	IsNotCode func(path string) bool
+	Once      bool
 	// Reloaded is called when new code serves.
 	Reloaded func()
 	// ExpectsCrashes restarts the process at once, however often it crashes.
@@ -87,7 +87,7 @@ func NewCommand(ctx context.Context, options CommandOptions) (*Command, error) {
 	c.saves = saves
 	c.saves.Skip(slices.DeleteFunc(slices.Clone(options.Manifests), reload.IsDirectory)...)
 	c.saves.Skip(string(options.Dir), options.Webhook.Dir())
-	c.saves.Skip(options.NotCode...)
+	c.saves.SkipFiles(options.IsNotCode)
 
 	binaries := filepath.Join(options.Dir.Run(options.RunID), "bin")
 	c.onClose.Push(func() { _ = os.RemoveAll(binaries) }) // pruning takes what is left

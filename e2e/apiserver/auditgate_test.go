@@ -236,7 +236,8 @@ func TestAuditTakesTheInstalledRulesThatTheProjectIntercepts(t *testing.T) {
 	name := "audited-" + u.Namespace
 	onlyHere := "namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: " + u.Namespace + "}}"
 	onCreate := `matchConditions: [{name: a, expression: "request.operation == 'CREATE'"}]`
-	u.Install(h.Configuration("Validating", name, h.Hook("a", h.Rules("", "pods", "CREATE,UPDATE"), onlyHere, onCreate)))
+	hook := h.Hook("a", h.Rules("", "pods", "CREATE,UPDATE"), onlyHere, onCreate)
+	u.Install(h.Configuration("Validating", name, hook))
 	u.Write("whdev.yaml", "intercept: ["+name+"]")
 	to := u.Webhook(func(e h.Exchange) { e.Deny("no pods") })
 

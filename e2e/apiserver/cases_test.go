@@ -361,7 +361,7 @@ curl -sSk --noproxy '*' -o /dev/null -w '%{http_code}' "$@" --json '{"metadata":
 func TestACasesSecretsAreHiddenAndMaskNoOtherCase(t *testing.T) {
 	t.Parallel()
 	u := h.NewUser(t)
-	const password = "zK9qW-rotated-77xQ"
+	const password = "correct-horse-battery"
 	u.Write("hooks.yaml", h.Configuration("Mutating", "m", h.Hook("m", h.Rules("", "configmaps,secrets", "*"))))
 	secret := func(fields string) string { return named("v1", "Secret", "s", fields) }
 	writeCase(u, "a-misspelt", secret("stringData: {tier: production}"),

@@ -77,7 +77,8 @@ func TestExportedCasesReachTheWebhook(t *testing.T) {
 	class := "class-" + u.Namespace
 	u.Install(named("node.k8s.io/v1", "RuntimeClass", class, "handler: a, overhead: {podFixed: {cpu: 1}}"))
 	u.Write("hooks.yaml", h.Configuration("Validating", "v", h.Hook("core", h.Rules("", "pods,secrets", "CREATE")),
-		h.Hook("jobs", h.Rules("batch", "jobs", "*")), h.Hook("rbac", h.Rules("rbac.authorization.k8s.io", "roles", "*"))))
+		h.Hook("jobs", h.Rules("batch", "jobs", "*")),
+		h.Hook("rbac", h.Rules("rbac.authorization.k8s.io", "roles", "*"))))
 	to := u.Webhook(h.Exchange.Allow)
 	up := u.Up("-f", "hooks.yaml", "--to", to)
 	const template = "spec: {template: {spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}}"

@@ -81,7 +81,7 @@ func (u *User) Locate(yaml string) (collection string, body []byte) {
 }
 
 func isClusterScoped(kind string) bool {
-	return kind == "Namespace" || kind == "CustomResourceDefinition" ||
+	return kind == "Namespace" || kind == "CustomResourceDefinition" || kind == "RuntimeClass" ||
 		strings.HasPrefix(kind, "Cluster") || strings.HasSuffix(kind, "WebhookConfiguration")
 }
 

@@ -35,7 +35,8 @@ func overruledInputs(given *pflag.FlagSet) (overruled []string) {
 	files, _ := given.GetStringArray("filename") // the flag is of that type
 	hasShorthand := given.Changed("mutate") || given.Changed("validate")
 	// The file's webhooks would answer for real, which nobody expects of a shadow.
-	if len(files) == 0 && !hasShorthand && !given.Changed("shadow") {
+	shadowed, _ := given.GetStringSlice("shadow") // not every command has the flag
+	if len(files) == 0 && !hasShorthand && len(shadowed) == 0 {
 		return nil
 	}
 

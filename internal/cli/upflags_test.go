@@ -123,7 +123,8 @@ func TestAShadowMutesItsCommandUnlessTheUserHasAskedForMore(t *testing.T) {
 }
 
 func TestAShadowLeavesOutTheFilesOwnWebhooks(t *testing.T) {
-	if registered := readUpWith(t, "{mutate: pods=/m, filename: a.yaml}", "--shadow a").Registered; !registered.Empty() {
+	registered := readUpWith(t, "{mutate: pods=/m, filename: a.yaml}", "--shadow a").Registered
+	if !registered.Empty() {
 		t.Errorf("it would register %+v", registered.Sources)
 	}
 }

@@ -51,7 +51,7 @@ func suggestCode(typo string, codes []string) string {
 // unmatched has the names that a run has in place of a filter's. A set is nil once the filter has picked one.
 type unmatched struct{ webhooks, kinds, namespaces sets.Set[string] }
 
-// CheckAgainst refuses a webhook that the run does not have, and a misspelling of one of its kinds. Any
+// CheckAgainst refuses a misspelling of one of the run's webhooks or kinds. Any
 // other name that no call has may be right. For that it returns what the run has instead, as a clause.
 func (f Filter) CheckAgainst(dir state.Dir, run Run) (absent string, _ error) {
 	others, err := f.unmatchedIn(dir, run)
@@ -61,14 +61,15 @@ func (f Filter) CheckAgainst(dir state.Dir, run Run) (absent string, _ error) {
 	webhooks := sets.List(others.webhooks)
 	kinds := sets.List(others.kinds)
 	_, isNearKind := words.Nearest(f.Kind, kinds)
+	_, isNearWebhook := words.Nearest(f.Webhook, webhooks)
 	switch {
-	case len(webhooks) > 0 && run.Registered != nil:
-		return "", fmt.Errorf("--webhook %q: run %s has only %s%s",
-			f.Webhook, run.ID, words.List(webhooks), words.DidYouMean(f.Webhook, webhooks))
+	case isNearWebhook:
+		return "", fmt.Errorf("--webhook %q: run %s has no such webhook%s",
+			f.Webhook, run.ID, words.DidYouMean(f.Webhook, webhooks))
 	case isNearKind && !f.picksBuiltInKind():
 		return "", fmt.Errorf("--kind %q: run %s has no such kind%s", f.Kind, run.ID, words.DidYouMean(f.Kind, kinds))
 	case len(webhooks) > 0:
-		return "; its calls are to " + words.List(webhooks), nil
+		return "; its webhooks are " + words.List(webhooks), nil
 	case len(kinds) > 0:
 		return "; its calls are for " + words.List(kinds), nil
 	case len(others.namespaces) > 0:

@@ -9,14 +9,15 @@ import (
 	"github.com/whdev/whdev/proxy"
 )
 
-func TestAWebhookThatARunLacksIsRefused(t *testing.T) {
+func TestAMisspeltWebhookIsRefused(t *testing.T) {
 	hooks := []proxy.Hook{{Name: "pods.shop.test", Configuration: "shop"}}
 	run := Run{ID: "k3x9qa", Registered: &Registered{Webhooks: hooks}}
 	for name, want := range map[string]string{
-		"":              "<nil>",
-		"pods":          "<nil>",
-		"shop":          "<nil>",
-		"pods.shop.tst": "did you mean pods.shop.test?",
+		"":               "<nil>",
+		"pods":           "<nil>",
+		"shop":           "<nil>",
+		"of-another-run": "<nil>",
+		"pods.shop.tst":  "did you mean pods.shop.test?",
 	} {
 		_, err := Filter{Webhook: name}.CheckAgainst(state.Dir(t.TempDir()), run)
 		if !strings.Contains(fmt.Sprint(err), want) {

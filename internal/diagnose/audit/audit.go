@@ -179,7 +179,7 @@ func (a *Auditor) Run(ctx context.Context, player replay.Player, watcher Watcher
 		a.tally.doubtEmptyScope()
 	}
 	if s := a.tally.summary; s.Unmatched > 0 && slices.ContainsFunc(a.kinds, (*kind).hasConditionsOnUpdate) {
-		a.tally.note("A matchCondition that asks for a CREATE leaves out each UPDATE; --create sends the objects as new.")
+		a.tally.note("Some objects were left out as an UPDATE. If a matchCondition asks for a CREATE, pass --create.")
 	}
 	return a.tally.finish(context.Cause(ctx), time.Since(start))
 }

@@ -45,12 +45,12 @@ spec:
 
 const widget = `{"apiVersion":"a/v1","kind":"Widget","metadata":{"name":"a"},"spec":{"size":1}}`
 
-// converting edits the spec on its way to a version. What edit returns, if anything, refuses the object.
-func converting(version string, edit func(spec jsondoc.Object) string) handler {
+// converting edits the spec on its way to v2. What edit returns, if anything, refuses the object.
+func converting(edit func(spec jsondoc.Object) string) handler {
 	return func(request jsondoc.Value) jsondoc.Object {
 		object := jsondoc.Get[jsondoc.Object](request, "objects", "0")
 		object["apiVersion"] = jsondoc.Get[string](request, "desiredAPIVersion")
-		if spec := jsondoc.Get[jsondoc.Object](object, "spec"); spec != nil && object["apiVersion"] == "a/"+version {
+		if spec := jsondoc.Get[jsondoc.Object](object, "spec"); spec != nil && object["apiVersion"] == "a/v2" {
 			if message := edit(spec); message != "" {
 				return jsondoc.Object{"result": jsondoc.Object{"status": "Failure", "message": message}}
 			}
@@ -162,7 +162,7 @@ func TestFilledRoundTrips(t *testing.T) {
 			return ""
 		}, "through v1 loses spec.colour (", "spec.file: the webhook refuses it: no such file"},
 	} {
-		failures, remarks := checked(t, converting("v2", test.edit), widgetCRD, convertWidget())
+		failures, remarks := checked(t, converting(test.edit), widgetCRD, convertWidget())
 		expectText(t, name, failures, test.failure)
 		expectText(t, name, remarks, test.remark)
 	}
@@ -175,13 +175,13 @@ func TestTheSamplesOwnEnumIsVaried(t *testing.T) {
 		spec["mode"] = "A"
 		return ""
 	}
-	failures, _ := checked(t, converting("v2", alwaysA), widgetCRD, item)
+	failures, _ := checked(t, converting(alwaysA), widgetCRD, item)
 	expectText(t, "always A", failures, "changes spec.mode")
 }
 
 func TestAnEnumThatIsTooLongIsNotCalledChecked(t *testing.T) {
 	crd := strings.Replace(widgetCRD, "[A, B, C]", "[A, B, C, D, E, F, G, H, I, J, K, L, M]", 1)
-	_, remarks := checked(t, converting("v2", func(jsondoc.Object) string { return "" }), crd, convertWidget())
+	_, remarks := checked(t, converting(func(jsondoc.Object) string { return "" }), crd, convertWidget())
 	expectText(t, "13 values", remarks, "not checked:\nthe values of each enum after the first 12")
 }
 
@@ -199,7 +199,7 @@ func TestAFieldThatTheOtherVersionPrunesIsLost(t *testing.T) {
 	const narrow = "schema: {openAPIV3Schema: {type: object, properties: " +
 		"{spec: {type: object, properties: {size: {type: integer}}}}}}"
 	crd := strings.Replace(widgetCRD, "schema: *schema", narrow, 1)
-	failures, _ := checked(t, converting("v2", func(jsondoc.Object) string { return "" }), crd, convertWidget())
+	failures, _ := checked(t, converting(func(jsondoc.Object) string { return "" }), crd, convertWidget())
 	expectText(t, "pruned", failures,
 		"through v2 loses spec.colour, spec.file, spec.mode, spec.ports, spec.timeout and spec.url")
 }
@@ -266,6 +266,6 @@ func TestAFieldOfOnlyTheOtherVersionIsFilled(t *testing.T) {
 	const wider = "schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, " +
 		"x-kubernetes-preserve-unknown-fields: true, properties: {shade: {type: string}}}}}}"
 	crd := strings.Replace(widgetCRD, "schema: *schema", wider, 1)
-	failures, _ := checked(t, converting("v2", func(jsondoc.Object) string { return "" }), crd, convertWidget())
+	failures, _ := checked(t, converting(func(jsondoc.Object) string { return "" }), crd, convertWidget())
 	expectText(t, "v2's own", failures, "through v1 loses spec.shade and spec.whdevExtra")
 }

@@ -23,7 +23,8 @@ func object(text string) jsondoc.Object {
 func newMasker(redactor *redact.Redactor) Masker {
 	given := object(`{"owner":"` + givenUID + `","until":"2031-01-01T00:00:00Z"}`)
 	step := cases.Step{GenerateName: "web-", Object: given}
-	return NewMasker([]cases.Step{step}, Secrets{Redactor: redactor, AreShown: redactor == nil}, time.Date(2030, 6, 1, 12, 0, 0, 0, time.UTC))
+	secrets := Secrets{Redactor: redactor, AreShown: redactor == nil}
+	return NewMasker([]cases.Step{step}, secrets, time.Date(2030, 6, 1, 12, 0, 0, 0, time.UTC))
 }
 
 func mustParse(t *testing.T, text string) []Step {
@@ -142,7 +143,8 @@ func TestTheMaskOfASecretFitsOnlyThatSecret(t *testing.T) {
 	for message, fits := range map[string]bool{"production for 3 s": true, "staging for 3 s": false} {
 		for _, areShown := range []bool{false, true} {
 			masker := NewMasker(nil, Secrets{Redactor: redactor, AreShown: areShown}, time.Now())
-			if differences := Compare(want, masker.Mask([]Step{{Message: message}}, want)); (differences == nil) != fits {
+			differences := Compare(want, masker.Mask([]Step{{Message: message}}, want))
+			if (differences == nil) != fits {
 				t.Errorf("%s, shown %v: %v", message, areShown, differences)
 			}
 		}

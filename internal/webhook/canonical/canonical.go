@@ -12,7 +12,7 @@ import (
 	"github.com/whdev/whdev/internal/base/jsondoc"
 )
 
-// Plain removes, in place, an object's nulls and managedFields, and its labels, annotations and status if they are empty.
+// Plain removes, in place, an object's nulls and managedFields, and an empty status, labels or annotations.
 func Plain(object jsondoc.Value) jsondoc.Value {
 	isNull := func(_ string, field jsondoc.Value) bool { return field == nil }
 	jsondoc.Walk(object, func(_ jsondoc.Path, value jsondoc.Value) bool {

@@ -240,7 +240,8 @@ func (f *filler) add(at place) {
 		return
 	}
 	index := len(f.Fields)
-	f.Fields = append(f.Fields, Field{Path: at.path, Parent: at.parent, Choice: strings.Join(f.chosen[before:], " with ")})
+	choice := strings.Join(f.chosen[before:], " with ")
+	f.Fields = append(f.Fields, Field{Path: at.path, Parent: at.parent, Choice: choice})
 	at.parent = index
 	f.descend(at, value)
 	f.Fields[index].value = jsondoc.Encode(value)

@@ -79,7 +79,8 @@ func TestEachValueIsOneThatTheAPIServerTakesAndKeeps(t *testing.T) {
 		schema := schemaWith(t, field)
 		var all string
 		for round := range max(New([]byte(sample), schema.Props, Round{}).Choices, Styles) {
-			object := whole(New([]byte(sample), schema.Props, Round{Choice: round, Style: round % Styles, SecondItems: true}))
+			way := Round{Choice: round, Style: round % Styles, SecondItems: true}
+			object := whole(New([]byte(sample), schema.Props, way))
 			value, _ := jsondoc.Lookup(jsondoc.Parse(object), "f")
 			all += string(jsondoc.Encode(value))
 			isKept := string(schema.Prune(object)) == string(object)

@@ -63,7 +63,7 @@ func TestTap(t *testing.T) {
 	up := u.Up("--tap", "shop")
 	u.Must(u.Meets("installed"))
 	call := up.Call("that is tapped", func(c *records.Call) bool { return c.Tapped && c.Verdict == analyze.Patched })
-	u.Contains(u.Run(0, "replay", fmt.Sprint(call.ID), "--to", u.Labeller("laptop")).Stdout, "by: laptop", "differs")
+	u.Contains(u.Run(1, "replay", fmt.Sprint(call.ID), "--to", u.Labeller("laptop")).Stdout, "by: laptop", "differs")
 
 	link.Silence(true)
 	u.Must(u.Meets("installed"))

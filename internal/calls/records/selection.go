@@ -9,13 +9,15 @@ import (
 	"github.com/whdev/whdev/internal/local/state"
 )
 
-// Selection is the calls of one run that a user has named. It holds none of them, so it may be large.
+// Selection is the calls of one run that a user has named. It does not hold those of a range, which may be large.
 type Selection struct {
 	Run Run
 	// First and Last are the ids of calls that are recorded, and Count says how many there are from one to the other.
 	First, Last, Count int
 
 	dir state.Dir
+	// only is the call that a number or "last" has named.
+	only *Call
 }
 
 // Select reads names such as 12, last, 8-12, 8-last and all, each of which may follow RUN/.
@@ -44,7 +46,7 @@ func selectOne(dir state.Dir, defaultRun, name string) (Selection, error) {
 		if err != nil {
 			return Selection{}, err
 		}
-		return Selection{Run: run, First: call.ID, Last: call.ID, Count: 1, dir: dir}, nil
+		return Selection{Run: run, First: call.ID, Last: call.ID, Count: 1, only: call}, nil
 	}
 	if first > last {
 		return Selection{}, fmt.Errorf("the range %s runs backwards; write %d-%d", name, last, first)
@@ -98,6 +100,9 @@ func (s Selection) entries(visit func(Entry) error) error {
 
 // Each visits the calls, with their updates, in the order in which they were recorded.
 func (s Selection) Each(visit func(*Call) error) error {
+	if s.only != nil {
+		return visit(s.only)
+	}
 	visited := 0
 	err := s.entries(func(e Entry) error {
 		call, err := e.Load()

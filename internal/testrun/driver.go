@@ -3,6 +3,7 @@ package testrun
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -11,7 +12,6 @@ import (
 	"github.com/whdev/whdev/internal/local/reload"
 	"github.com/whdev/whdev/internal/registration/scope"
 	"github.com/whdev/whdev/internal/up"
-	"github.com/whdev/whdev/internal/webhook/manifests"
 )
 
 // driver starts and stops the rounds.
@@ -53,15 +53,15 @@ func (d *driver) run(ctx context.Context, options up.Options, env up.Environment
 		again, err := reread()
 		return inSandbox(again), err
 	}
-	env.Driving = up.Driving{Driver: d, Once: !d.suite.Watch, IsOwnFile: d.suite.isOwnFile}
+	env.Driving = up.Driving{Driver: d, Once: !d.suite.Watch, IsOwnFile: d.suite.ownFiles()}
 	return up.Run(ctx, inSandbox(options), env)
 }
 
-// isOwnFile is true of the report, of cases and of expected files. The webhook's code may lie among them.
-func (s *suite) isOwnFile(path string) bool {
-	isReport := s.JUnit != "" && cases.IsAtOrBelow(path, s.JUnit)
-	isWithin := func(watched string) bool { return cases.IsAtOrBelow(path, watched) }
-	return isReport || manifests.IsManifestName(path) && slices.ContainsFunc(cases.Watched(s.Paths), isWithin)
+// ownFiles returns a test for the report, the cases and their expected files. The webhook's code may lie among them.
+func (f Flags) ownFiles() func(path string) bool {
+	isCaseFile := cases.FilesAt(f.Paths)
+	report, _ := filepath.Abs(f.JUnit) // without a report it is a directory, and so no file's path
+	return func(path string) bool { return path == report || isCaseFile(path) }
 }
 
 // systemNamespacesIn are those that a run's scope must name, if it is to take in all that a deployment's would.

@@ -62,8 +62,7 @@ func absolute(path string) string {
 	return whole
 }
 
-// IsAtOrBelow takes relative and absolute paths.
-func IsAtOrBelow(path, parent string) bool {
+func isAtOrBelow(path, parent string) bool {
 	relative, err := filepath.Rel(absolute(parent), absolute(path))
 	return err == nil && filepath.IsLocal(relative)
 }
@@ -111,7 +110,7 @@ func findIn(dir string, others []string) (found Found, err error) {
 	}
 	for _, file := range files {
 		_, hasCase := caseBeside(file)
-		isOthers := func(other string) bool { return IsAtOrBelow(file, other) && !IsAtOrBelow(dir, other) }
+		isOthers := func(other string) bool { return isAtOrBelow(file, other) && !isAtOrBelow(dir, other) }
 		switch {
 		case slices.ContainsFunc(others, isOthers) || manifests.IsKustomization(filepath.Base(file)):
 		case !strings.HasSuffix(file, ExpectedSuffix):
@@ -138,6 +137,21 @@ func Watched(paths []string) (watched []string) {
 		}
 	}
 	return watched
+}
+
+// FilesAt returns a test of whether an absolute path could be that of a case at the paths, or of its expected file.
+func FilesAt(paths []string) func(file string) bool {
+	watched := map[string]bool{}
+	for _, path := range Watched(paths) {
+		watched[absolute(path)] = true
+	}
+	return func(file string) bool {
+		nearest := file
+		for !watched[nearest] && nearest != filepath.Dir(nearest) {
+			nearest = filepath.Dir(nearest)
+		}
+		return watched[nearest] && manifests.IsManifestName(file)
+	}
 }
 
 // AreChangedBy reports whether a save among the watched files may be of a case, or of its expected file.

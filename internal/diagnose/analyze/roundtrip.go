@@ -58,8 +58,8 @@ func meansTheSame(sent, back jsondoc.Value) bool {
 	parseTime := func(text string) (time.Time, error) { return time.Parse(time.RFC3339, text) }
 	// No quantity is written back with a point, and the version 1.10 is not 1.1.
 	mayBeQuantity := !strings.Contains(jsondoc.Get[string](back), ".")
-	return a == b ||
-		mayBeQuantity && areEqualAs(a, b, resource.ParseQuantity, resource.Quantity.Equal) ||
+	isSameQuantity := mayBeQuantity && areEqualAs(a, b, resource.ParseQuantity, resource.Quantity.Equal)
+	return a == b || isSameQuantity ||
 		areEqualAs(a, b, time.ParseDuration, func(x, y time.Duration) bool { return x == y }) ||
 		areEqualAs(a, b, parseTime, func(x, y time.Time) bool { return x.Unix() == y.Unix() })
 }

@@ -71,8 +71,10 @@ func (k *kind) steps() []step { return slices.Concat(k.first.steps, k.second.ste
 
 // hasConditionsOnUpdate reports whether a webhook with matchConditions gets an UPDATE, and could get a CREATE.
 func (k *kind) hasConditionsOnUpdate() bool {
-	isSo := func(s step) bool { return len(s.spec.MatchConditions) > 0 && s.gets(s.resource, admissionv1.Create) }
-	return k.first.operation == admissionv1.Update && slices.ContainsFunc(k.first.steps, isSo)
+	mayWantCreate := func(s step) bool {
+		return len(s.spec.MatchConditions) > 0 && s.gets(s.resource, admissionv1.Create)
+	}
+	return k.first.operation == admissionv1.Update && slices.ContainsFunc(k.first.steps, mayWantCreate)
 }
 
 // newKind returns nil if no webhook gets a write of any of the versions, of which the first is the preferred one.

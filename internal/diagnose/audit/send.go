@@ -55,7 +55,8 @@ func (s *sender) send(ctx context.Context, request replay.Request, timeout time.
 	object := jsondoc.FieldsOf(request.Body)["object"] // a conversion has none
 	hasReachedWebhook := !hasFailure(first, proxy.NotListening)
 	if object != nil && hasReachedWebhook {
-		defer s.suspects.add(webhook.HeadOf(object).String())()
+		remove := s.suspects.add(webhook.HeadOf(object).String())
+		defer remove()
 	}
 	s.alone.Lock()
 	defer s.alone.Unlock()

@@ -19,7 +19,7 @@ const (
 
 var (
 	uidOrTime   = regexp.MustCompile(`(` + uidForm + `)|(` + dateForm + `)|\b(` + unixForm + `)\b`)
-	endOfDay    = regexp.MustCompile(`[T ](00:00:00|23:59:59)`)
+	edgeOfDay   = regexp.MustCompile(`[T ](00:00:00|23:59:59)`)
 	placeholder = regexp.MustCompile(regexp.QuoteMeta(redact.Marker) + `[^\]]*\]`)
 )
 
@@ -89,7 +89,7 @@ func (m Masker) followsClock(date string) bool {
 	}
 	ahead := day.Sub(m.now)
 	hasTimeOfDay := len(date) > len(time.DateOnly)
-	if hasTimeOfDay && !endOfDay.MatchString(date) {
+	if hasTimeOfDay && !edgeOfDay.MatchString(date) {
 		return ahead > -nearNow
 	}
 	return ahead.Abs() < nearNow

@@ -76,7 +76,8 @@ func (s *Schema) AsStored(object json.RawMessage) json.RawMessage {
 	if s == nil {
 		return object
 	}
-	doc := jsondoc.Parse(s.Prune(object))
+	doc := jsondoc.Parse(object)
+	pruning.Prune(doc, s.structural, true)
 	defaulting.Default(doc, s.structural)
 	return jsondoc.Encode(doc)
 }

@@ -21,7 +21,7 @@ func (f *filler) list(at place) (_ jsondoc.Value, ok bool) {
 	item.Required = slices.Concat(item.Required, schema.XListMapKeys)
 	fewest := max(ptr.Deref(schema.MinItems, 1), 1)
 	wanted := fewest
-	if item.Type == "string" || item.Type == "integer" {
+	if isPlain(item) {
 		wanted = max(fewest, 2)
 	}
 	wanted = min(wanted, ptr.Deref(schema.MaxItems, maxItems), maxItems)
@@ -40,6 +40,8 @@ func (f *filler) list(at place) (_ jsondoc.Value, ok bool) {
 	}
 	return list, true
 }
+
+func isPlain(schema Schema) bool { return schema.Type == "string" || schema.Type == "integer" }
 
 // rotated has an enum start at another value for each item of a list.
 func rotated(item Schema, by int) *Schema {
@@ -60,10 +62,8 @@ func (f *filler) addSecondItem(at place, list jsondoc.List) {
 	}
 	item.Required = slices.Concat(item.Required, at.schema.XListMapKeys)
 	keys := slices.Sorted(maps.Keys(item.Properties))
-	isPlain := func(key string) bool {
-		return slices.Contains([]string{"string", "integer"}, item.Properties[key].Type)
-	}
-	if plain := slices.IndexFunc(keys, isPlain); plain >= 0 && len(item.Required) == 0 {
+	plain := slices.IndexFunc(keys, func(key string) bool { return isPlain(item.Properties[key]) })
+	if plain >= 0 && len(item.Required) == 0 {
 		item.Required = []string{keys[plain]}
 	}
 
